@@ -1,0 +1,1 @@
+"""Co-allocation of CPU, disk cache and tape for batch jobs."""

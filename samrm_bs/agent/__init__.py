@@ -1,0 +1,1 @@
+"""A user's own process, which acts on the batch system as the station orders."""

@@ -1,0 +1,1 @@
+"""The main job on an emulated tape library, beside the plain way of doing it."""

@@ -1,0 +1,1 @@
+"""What the user asked for: options, directives and datasets, read into neutral descriptions."""

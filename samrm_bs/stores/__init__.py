@@ -1,0 +1,1 @@
+"""Where files come from. Each kind is found through the entry point group samrm_bs.stores."""

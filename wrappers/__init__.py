@@ -1,0 +1,1 @@
+"""What stands between a user's program and the batch system: sam-submit and the job wrapper."""
