@@ -21,6 +21,12 @@ class StationDown(SamError):
     """The station cannot be reached. Asking again later may work."""
 
 
+class AlreadyRunning(SamError):
+    """Another station owns the state folder."""
+
+    EXIT_CODE = 3
+
+
 def shown(text: object) -> str:
     """Return a name as it is, or quoted if it would break a line or drive a terminal."""
     name = str(text)
@@ -34,6 +40,10 @@ def one_line(text: str) -> str:
 def cause(error: OSError) -> str:
     reason = error.strerror or str(error) or type(error).__name__
     return f"{shown(error.filename)}: {reason}" if error.filename else reason
+
+
+def exit_words(code: int) -> str:
+    return f"killed by signal {-code}" if code < 0 else f"exit code {code}"
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:

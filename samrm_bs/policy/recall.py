@@ -131,9 +131,7 @@ class Recall:
         cache = self._cache
         # Half of the cache is kept for files that have arrived; the drives share the rest.
         window = cache.capacity // (2 * volume.store.drives if volume.name else 1)
-        while volume.pending_files < 2 or (
-            volume.pending_bytes < window and volume.pending_files < MOST_PENDING_FILES
-        ):
+        while volume.pending_files < 2 or (volume.pending_bytes < window and volume.pending_files < MOST_PENDING_FILES):
             unit = self._next_unit(volume, only)
             if unit is None:
                 break

@@ -1,0 +1,38 @@
+"""What the agent knows of each job, beside what the station orders for it."""
+
+import os
+from dataclasses import dataclass, field
+
+from samrm_bs.protocol import JobReport, Order
+from samrm_bs.spool import ProjectSpool, Recipe
+
+
+@dataclass(eq=False)
+class Tracked:
+    order: Order
+    spool: ProjectSpool
+    recipe: Recipe
+    native_id: str | None = None
+    is_released: bool | None = None  # None until a submission or a poll has shown it
+    switched_at: float = 0.0
+    may_exist: bool = field(init=False)  # a submission had no clear answer
+    needs_look_up: bool = field(init=False)
+    missing_since: float | None = None
+    missing_polls: int = 0
+    last_report: JobReport | None = None
+    is_closed: bool = False
+    was_refused_first: bool = False  # so its project was withdrawn
+
+    def __post_init__(self) -> None:
+        self.native_id = self.order.native_id
+        # The script is written before the job is submitted, so it shows that an earlier agent tried.
+        self.may_exist = self.needs_look_up = os.path.exists(self.spool.script(self.order.job))
+
+    @property
+    def awaits_submission(self) -> bool:
+        is_wanted = self.order.want in ("held", "released") and not self.is_closed
+        return is_wanted and self.native_id is None and self.order.native_id is None
+
+    @property
+    def is_watched(self) -> bool:
+        return not self.is_closed and (self.order.watch or self.order.want == "cancelled")

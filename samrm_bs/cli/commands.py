@@ -1,0 +1,21 @@
+"""The samrm command's table of subcommands."""
+
+import click
+
+from samrm_bs.cli import project_commands, site_commands
+
+
+@click.group(commands=[*project_commands.COMMANDS, *site_commands.COMMANDS])
+@click.version_option(package_name="samrm-bs")
+def samrm() -> None:
+    """Watch and steer the projects that sam-submit starts."""
+
+
+def run() -> int:
+    try:
+        return int(samrm.main(prog_name="samrm", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 130

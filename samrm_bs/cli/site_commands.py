@@ -1,0 +1,121 @@
+"""The subcommands for datasets, the station and the agent. Each imports late, so that others start quickly."""
+
+import os
+import time
+
+import click
+
+from samrm_bs import places
+from samrm_bs.cli.answers import answer_with, json_option
+from samrm_bs.client.station import StationClient
+from samrm_bs.errors import SamError, StationDown
+
+
+@click.group()
+def dataset() -> None:
+    """Give names to datasets."""
+
+
+@dataset.command()
+@click.argument("name")
+@click.argument("source")
+@json_option
+def define(name: str, source: str, as_json: bool) -> None:
+    """Store the files that a directory, list or CSV file has now, for --dataset NAME."""
+    from urllib.parse import quote
+
+    from samrm_bs import wire
+    from samrm_bs.config import load_config
+    from samrm_bs.jobspec.dataset import DatasetReader
+    from samrm_bs.protocol import DatasetDefinition
+
+    station = StationClient()
+    notices: list[str] = []
+    definition = DatasetDefinition(DatasetReader(load_config(station.config_path), notices).units(source))
+    found = station.connect().call("PUT", f"/v1/datasets/{quote(name, '', errors='replace')}", wire.encode(definition))
+    answer_with(as_json, found, [*notices, f"{name}: {found['files']:,} files"])
+
+
+@dataset.command("list")
+@json_option
+def list_datasets(as_json: bool) -> None:
+    """List your named datasets."""
+    found = StationClient().connect().call("GET", "/v1/datasets")
+    answer_with(as_json, found, [f"{entry['name']}: {entry['files']:,} files" for entry in found["datasets"]])
+
+
+@click.group()
+def station() -> None:
+    """Run or stop a station."""
+
+
+def _use_config(_context: click.Context, _option: click.Parameter, path: str | None) -> None:
+    if path:
+        os.environ["SAMRM_CONFIG"] = os.path.abspath(path)
+
+
+config_option = click.option(
+    "--config", callback=_use_config, expose_value=False, metavar="FILE", help="The default is $SAMRM_CONFIG."
+)
+
+
+@station.command("run")
+@config_option
+def run_station() -> None:
+    """Run a station in the foreground."""
+    from samrm_bs.config import load_config
+    from samrm_bs.station import service
+
+    service.run_station(load_config(places.find_config()))
+
+
+@station.command()
+@config_option
+def stop() -> None:
+    """Stop the station. Its projects carry on when it starts again."""
+    client = StationClient()
+    try:
+        client.call("POST", "/v1/station/stop")
+    except StationDown:
+        print("The station is not running.")
+        return
+    deadline = time.monotonic() + 30
+    while not (lock := places.try_lock(os.path.join(client.state_dir, places.STATION_LOCK))):
+        if time.monotonic() > deadline:
+            raise SamError("the station is still stopping")
+        time.sleep(0.02)
+    lock.close()
+
+
+@click.command()
+@click.argument("system", type=click.Choice(["slurm"]))
+@click.argument("folder")
+@config_option
+def hooks(system: str, folder: str) -> None:
+    """Write the site's prologue and epilogue scripts to FOLDER."""
+    from samrm_bs.client.site_hooks import write_slurm_hooks
+
+    client = StationClient()
+    client.identify()
+    print("# Add to slurm.conf, or call them from the scripts that you have:")
+    print("\n".join(write_slurm_hooks(client.state_dir, folder)))
+
+
+@click.command()
+def agent() -> None:
+    """Run your agent in the foreground. Other commands start it for you."""
+    from samrm_bs.agent.service import run_agent
+
+    run_agent()
+
+
+@click.command()
+@json_option
+def demo(as_json: bool) -> None:
+    """Run the same work from an emulated tape library twice: plainly, then co-allocated."""
+    from samrm_bs.demo.show import run_demo
+
+    run_demo(as_json)
+
+
+COMMANDS = [dataset, station, hooks, agent, demo]

@@ -1,0 +1,71 @@
+"""Find the units that a request runs over."""
+
+import os
+import re
+
+from samrm_bs import wire
+from samrm_bs.client.station import StationClient
+from samrm_bs.config import Config
+from samrm_bs.errors import NotFound, SamError, shown
+from samrm_bs.jobspec.dataset import DatasetReader
+from samrm_bs.jobspec.request import Request
+from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, ListedFile, ListedUnit
+
+
+def gather_units(request: Request, config: Config, station: StationClient) -> list[ListedUnit]:
+    dataset, array = request.options.dataset, request.spec.array
+    if dataset is None:
+        return [ListedUnit(index, []) for index in array or [0]]
+    shift = int(array is not None and array[0] == 0)
+    lines = None if array is None else {index + shift for index in array}
+    if os.path.lexists(dataset):
+        units = DatasetReader(config, request.notices).units(dataset, lines)
+    else:
+        units = [unit for unit in _defined(dataset, station) if lines is None or unit.index in lines]
+    if not units:
+        raise SamError(f"the dataset {shown(dataset)} is empty at the indexes of --array")
+    if lines is not None and len(units) < len(lines):
+        request.notices.append(f"only {len(units):,} of the {len(lines):,} indexes of --array have a file of their own")
+    if request.kind == "whole":
+        return [ListedUnit(0, [file for unit in units for file in unit.files])]
+    for unit in units:
+        unit.index -= shift
+    return units
+
+
+def _defined(name: str, station: StationClient) -> list[ListedUnit]:
+    try:
+        if re.fullmatch(DATASET_NAME, name):
+            return wire.typed(station.connect().call("GET", f"/v1/datasets/{name}"), DatasetDefinition).units
+    except NotFound:
+        pass
+    raise SamError(f"the dataset {shown(name)} does not exist: it is no file, directory or defined name")
+
+
+def gather_shared(request: Request, config: Config) -> tuple[list[ListedFile], list[tuple[int, int]]]:
+    """Return the files of every --with and, for each, its first file and how deep that lies in it."""
+    reader = DatasetReader(config, request.notices)
+    files: list[ListedFile] = []
+    depths = []
+    for path in request.options.shared:
+        found = reader.shared_input(path)
+        depth = os.path.relpath(found[0].path, path).count("/") + 1 if os.path.isdir(path) else 0
+        depths.append((len(files), depth))
+        files += found
+    return files, depths
+
+
+def uses_copies(files: list[ListedFile], config: Config) -> bool:
+    stores = (config.store_of(file.source) for file in files if file.source)
+    return any(store and not config.stores[store].in_place for store in stores)
+
+
+def refuse_reading_behind_our_back(request: Request, has_copies: bool) -> None:
+    if request.kind != "array" or not has_copies or request.asks_for_its_file():
+        return
+    text = request.program.script.text if request.program.script else ""
+    picking = re.search(r"^\s*((?:export\s+)?\w+)=.*SLURM_ARRAY_TASK_ID.*$", text, re.MULTILINE)
+    edit = 'take the path from "$SAM_FILE", not from the list'
+    if picking:
+        edit = f'change `{picking[0].strip()}` to `{picking[1]}="$SAM_FILE"`'
+    raise SamError(f"these files are copied to the cache, so the listed paths would read the tape: {edit}")

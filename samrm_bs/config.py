@@ -1,0 +1,167 @@
+"""The station's settings, checked. docs/configuration.md describes each."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from samrm_bs import places, plugins
+from samrm_bs.config_file import read_tables
+from samrm_bs.errors import SamError, shown, suggestion
+from samrm_bs.quantities import Duration, Rate, Size, parse_duration, parse_rate, parse_size
+
+Positive = Annotated[int, Meta(ge=1)]
+Command = Annotated[list[str], Meta(min_length=1)]
+S = TypeVar("S", bound=Struct)
+_QUANTITIES: dict[type, Callable[[str], object]] = {Size: parse_size, Rate: parse_rate, Duration: parse_duration}
+
+
+class StationSettings(Struct, kw_only=True):
+    state_dir: str = ""
+    listen: str | None = None
+    lease: Duration = Duration(600)
+    idle_stop: Duration = Duration(3600)
+
+
+class BatchSettings(Struct, kw_only=True, frozen=True):
+    adapter: str
+    model: Literal["i", "ii"] = "i"
+    default_jobs: Positive | None = None
+    poll: Duration = Duration(5)
+    timeout: Duration = Duration(60)
+    gate_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z_]+$")] = "ds"
+
+
+class CacheSettings(Struct, kw_only=True):
+    size: Size
+    path: str | None = None
+
+
+class HookSettings(Struct, kw_only=True):
+    prologue: Command | None = None
+    epilogue: Command | None = None
+
+
+class StoreSettings(Struct, kw_only=True):
+    """What every store is told. Each kind adds its own keys in a subclass."""
+
+    kind: str
+    root: str
+    drives: Positive = 1
+    readers: list[str] = []
+
+    @property
+    def in_place(self) -> bool:
+        """Whether files come online under their own names, and are not copied into the cache."""
+        return False
+
+    def owns(self, real_path: str) -> bool:
+        return real_path.startswith(self.root.rstrip("/") + "/")
+
+
+class Config(Struct, kw_only=True):
+    path: str | None
+    station: StationSettings
+    batch: dict[str, BatchSettings]
+    cache: CacheSettings
+    hooks: HookSettings
+    stores: dict[str, StoreSettings]
+
+    def store_of(self, real_path: str) -> str | None:
+        for name, store in self.stores.items():
+            if store.owns(real_path):
+                return name
+        return None
+
+
+def load_config(path: str | None) -> Config:
+    tables = read_tables(path)
+    try:
+        return _checked(path, tables)
+    except SamError as error:
+        raise SamError(f"{shown(path)}: {error}") from None
+
+
+def _checked(path: str | None, tables: dict[str, Any]) -> Config:
+    _reject_unknown(tables, ["station", "batch", "cache", "hooks", "stores"], "at the top")
+    station = _section(tables.get("station", {}), StationSettings, "station")
+    station.state_dir = places.state_dir(path, station.state_dir)
+    if station.listen is not None:
+        split_address(station.listen)
+    cache = _section(tables.get("cache", {"size": 0}), CacheSettings, "cache")
+    if path and cache.path:
+        cache.path = places.beside(path, cache.path)
+    batch = {name: _batch(name, table) for name, table in _named(tables, "batch").items()}
+    stores = {name: _store(path or "", name, table) for name, table in _named(tables, "stores").items()}
+    for name, store in stores.items():
+        if not cache.size or not (cache.path or store.in_place):
+            raise SamError(f"[stores.{name}] needs a [cache] with a size{'' if store.in_place else ' and a path'}")
+        if cache.path and store.owns(os.path.realpath(cache.path) + "/"):
+            raise SamError(f"the cache lies inside the root of [stores.{name}]")
+    return Config(
+        path=path,
+        station=station,
+        batch=batch,
+        cache=cache,
+        hooks=_section(tables.get("hooks", {}), HookSettings, "hooks"),
+        stores=dict(sorted(stores.items(), key=lambda item: -len(item[1].root))),  # the innermost root owns
+    )
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", address)
+    if not match or int(match[2]) > 65535:
+        raise SamError(f"[station] listen must be HOST:PORT, not {address!r}")
+    return match[1], int(match[2])
+
+
+def _named(tables: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
+    sections = tables.get(group, {})
+    if not isinstance(sections, dict) or not all(isinstance(table, dict) for table in sections.values()):
+        raise SamError(f"[{group}] needs a name, as in [{group}.main]")
+    for name in sections:
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise SamError(f"the name of [{group}.{shown(name)}] may hold only letters, digits, _ and -")
+    return sections
+
+
+def _batch(name: str, table: dict[str, Any]) -> BatchSettings:
+    settings = _section(table, BatchSettings, f"batch.{name}")
+    if settings.model not in plugins.load(plugins.ADAPTERS, settings.adapter).abilities.models:
+        raise SamError(f"[batch.{name}]: the {settings.adapter} adapter has no model {settings.model}")
+    return settings
+
+
+def _store(path: str, name: str, table: dict[str, Any]) -> StoreSettings:
+    if "kind" not in table:
+        raise SamError(f"[stores.{name}] needs a kind: {', '.join(plugins.names(plugins.STORES))}")
+    shape: type[StoreSettings] = plugins.load(plugins.STORES, str(table["kind"])).Settings
+    settings = _section(table, shape, f"stores.{name}")
+    settings.root = os.path.realpath(places.beside(path, settings.root))
+    return settings
+
+
+def _section(table: object, shape: type[S], name: str) -> S:
+    if not isinstance(table, dict):
+        raise SamError(f"{name} must be a section, [{name}]")
+    _reject_unknown(table, list(shape.__struct_fields__), f"in [{name}]")
+    try:
+        return msgspec.convert(table, shape, dec_hook=_quantity)
+    except msgspec.ValidationError as error:
+        raise SamError(f"[{name}]: {str(error).replace('`$.', '`')}") from None
+
+
+def _reject_unknown(table: dict[str, Any], valid: list[str], where: str) -> None:
+    for key in table:
+        if key not in valid:
+            raise SamError(f"unknown key {key!r} {where}{suggestion(key, valid)}")
+
+
+def _quantity(shape: type, value: object) -> object:
+    try:
+        return _QUANTITIES[shape](str(value))
+    except SamError as error:
+        raise ValueError(str(error)) from None

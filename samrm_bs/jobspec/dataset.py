@@ -1,0 +1,84 @@
+"""Turn a dataset's rows into units. This runs as the user: only they look at files on ordinary disk."""
+
+import functools
+import os
+import stat
+from collections.abc import Iterable
+
+from samrm_bs.config import Config
+from samrm_bs.errors import SamError, cause, shown
+from samrm_bs.jobspec.listing import Row, directory_rows, file_rows
+from samrm_bs.protocol import MOST_FILES, ListedFile, ListedUnit
+
+
+class DatasetReader:
+    def __init__(self, config: Config, notices: list[str]) -> None:
+        self._config = config
+        self._notices = notices
+        self._real_folder = functools.cache(os.path.realpath)
+
+    def units(self, dataset: str, only: set[int] | None = None) -> list[ListedUnit]:
+        """Read a dataset. With `only`, the other indexes are passed over as if they were not listed."""
+        try:
+            is_folder = os.path.isdir(dataset)
+            rows = directory_rows(os.path.abspath(dataset), self._notices) if is_folder else file_rows(dataset)
+            units = self._grouped(row for row in rows if only is None or row.index_ in only)
+        except OSError as error:
+            raise SamError(f"cannot read the dataset: {cause(error)}") from None
+        except SamError as error:
+            raise SamError(f"dataset {shown(dataset)}: {error}") from None
+        if not units and only is None:
+            raise SamError(f"the dataset {shown(dataset)} is empty")
+        return units
+
+    def shared_input(self, path: str) -> list[ListedFile]:
+        """Return the file, or the files below the folder, that --with names."""
+        if os.path.isdir(path):
+            return [file for unit in self.units(path) for file in unit.files]
+        try:
+            return [self._listed(Row(0, None, os.path.join(os.getcwd(), path)))[1]]
+        except SamError as error:
+            raise SamError(f"--with: {error}") from None
+
+    def _grouped(self, rows: Iterable[Row]) -> list[ListedUnit]:
+        units: dict[str | int, ListedUnit] = {}
+        unit_of: dict[str, str | None] = {}
+        repeats = 0
+        for row in rows:
+            try:
+                identity, file = self._listed(row)
+                if unit_of.get(identity, row.unit) != row.unit:
+                    raise SamError(f"{shown(row.path)} is in two units; give an input that all need by --with")
+            except SamError as error:
+                raise SamError(f"line {row.line}: {error}" if row.line else str(error)) from None
+            if identity in unit_of:
+                repeats += 1
+                continue
+            unit_of[identity] = row.unit
+            if len(unit_of) > MOST_FILES:
+                raise SamError(f"it has more than the limit of {MOST_FILES:,} files")
+            units.setdefault(row.unit or row.index_, ListedUnit(row.index_, [])).files.append(file)
+        if repeats:
+            self._notices.append(f"a path listed twice is run once; repeated rows: {repeats:,}")
+        return list(units.values())
+
+    def _listed(self, row: Row) -> tuple[str, ListedFile]:
+        """Return what makes two rows the same path, and the file."""
+        folder, name = os.path.split(row.path)
+        identity = os.path.join(self._real_folder(folder), name)
+        path = identity if "/../" in row.path else os.path.normpath(row.path)
+        # A link on ordinary disk may lead to tape.
+        real = os.path.realpath(identity) if os.path.islink(identity) else identity
+        if self._config.store_of(real):
+            return identity, ListedFile(path, real, row.size, row.volume, row.position, row.checksum)
+        try:
+            facts = os.stat(real)
+        except FileNotFoundError:
+            raise SamError(f"{shown(path)} does not exist") from None
+        except OSError as error:
+            raise SamError(cause(error)) from None
+        if not stat.S_ISREG(facts.st_mode):
+            raise SamError(f"{shown(path)} is not a regular file")
+        if not os.access(real, os.R_OK):
+            raise SamError(f"you may not read {shown(path)}")
+        return identity, ListedFile(path, size=facts.st_size)

@@ -1,0 +1,146 @@
+"""What clients, agents and jobs say to the station, and what it answers."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MOST_FILES = 5_000_000
+MOST_JOBS = 100_000
+MOST_ATTEMPTS = 1000
+DATASET_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}"
+
+Natural = Annotated[int, Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+Kind = Literal["each", "array", "loop", "whole"]
+Outcome = Literal["started", "done", "finished", "failed", "interrupted", "returned", "unreadable"]
+
+
+class ListedFile(Struct, omit_defaults=True, gc=False):
+    path: str  # absolute, as the user knows it
+    source: str | None = None  # if a store owns it: the path with links resolved
+    size: Natural | None = None
+    volume: str | None = None
+    position: Natural | None = None
+    checksum: str | None = None
+
+
+class ListedUnit(Struct, gc=False):
+    index: Natural
+    files: list[ListedFile]
+
+
+class Terms(Struct, kw_only=True):
+    """What the user may change while a project runs."""
+
+    revision: Natural = 1
+    max_jobs: Annotated[int, Meta(ge=1, le=MOST_JOBS)]
+    attempts: Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)]
+    complete_at: Annotated[float, Meta(gt=0, le=100)] = 100
+    walltime_s: Natural | None = None
+
+
+class Registration(Struct, kw_only=True):
+    title: str
+    kind: Kind
+    terms: Terms
+    units: list[ListedUnit]
+    shared: list[ListedFile] = []
+    batch: str
+    needs_network: bool
+    spool: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    token_hash: str
+    group: str | None = None
+    mode: str | None = None
+    paused: bool = False
+
+
+class Revision(Struct):
+    terms: Terms
+    retry_failed: bool
+    resume: bool
+
+
+class DatasetDefinition(Struct):
+    units: list[ListedUnit]
+
+
+class Joining(Struct):
+    nonce: str  # tells a repeated request from a second copy of the job
+    native_id: str
+    host: str
+    logs: list[str]
+    age_s: Seconds = 0.0  # how long it has had its slot
+
+
+class Result(Struct, omit_defaults=True):
+    """What became of one lease. "finished" counts as done once the job has ended well."""
+
+    index: Natural
+    lease: Natural
+    outcome: Outcome
+    seconds: Seconds = 0.0
+    exit_code: int | None = None  # negative for a signal
+    error: str = ""
+    log: str | None = None
+
+
+class Exchange(Struct):
+    """Report on earlier leases and, with a sequence number, ask for the next."""
+
+    results: list[Result] = []
+    lease: Natural | None = None
+
+
+class Ending(Struct, kw_only=True):
+    results: list[Result] = []
+    exit_code: int | None = None
+    interrupted: bool = False  # ended from outside, through no fault of the program
+    fruitless: bool = False  # the program could not begin, or never asked for a file
+    error: str = ""
+
+
+class Order(Struct, kw_only=True):
+    """The state that the station wants one batch job to be in."""
+
+    job: Natural
+    project: str
+    spool: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    revision: Natural
+    want: Literal["held", "released", "cancelled", "gone"]
+    admitted: bool
+    native_id: str | None
+    first: bool  # sam-submit waits to hear how this one fares
+    project_has_run: bool
+    watch: bool  # its state is about to change, and somebody waits for that
+    gate: str | None = None
+    cache_bytes: Natural = 0
+
+
+class Orders(Struct):
+    version: str
+    orders: list[Order]
+    has_live_project: bool
+    stopping: bool
+
+
+class JobReport(Struct, kw_only=True, omit_defaults=True):
+    job: Natural
+    event: Literal["submitted", "deferred", "down", "unclear", "refused", "seen", "ended"]
+    native_id: str | None = None
+    detail: str = ""
+    time_limit_s: Natural | None = None
+    missing_s: Seconds | None = None  # for a job that has vanished from the batch system's list
+    ending: Ending | None = None
+
+
+class AgentReport(Struct):
+    jobs: list[JobReport] = []
+    trouble: dict[str, str] = {}  # by project: why its batch system cannot be asked, or "" once it can
+
+
+class HookCall(Struct):
+    """The site's prologue or epilogue has run for a batch job, which may or may not be ours."""
+
+    event: Literal["prologue", "epilogue"]
+    native_id: str
+    uid: Natural

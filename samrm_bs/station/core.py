@@ -1,0 +1,126 @@
+"""The station: passes events to the policy and carries out its actions."""
+
+import asyncio
+import contextlib
+import time
+from typing import assert_never
+
+from samrm_bs import plugins
+from samrm_bs.config import Config
+from samrm_bs.errors import StationDown
+from samrm_bs.policy import Policy
+from samrm_bs.policy import messages as m
+from samrm_bs.policy.model import FileState
+from samrm_bs.station import leases, lifecycle, outcomes, supply
+from samrm_bs.station.books import Books, Project
+from samrm_bs.station.copies import facts_of
+from samrm_bs.station.gates import GateKeeper
+from samrm_bs.station.ledger import Ledger
+from samrm_bs.station.staging import Stager
+from samrm_bs.stores.base import Store
+
+
+class Station:
+    def __init__(self, config: Config, ledger: Ledger) -> None:
+        self.config = config
+        self.books = Books(config, ledger)
+        self.stores: dict[str, Store] = {
+            name: plugins.load(plugins.STORES, settings.kind)(settings) for name, settings in config.stores.items()
+        }
+        self.policy = Policy(config.cache.size, {name: store.drives for name, store in config.stores.items()})
+        self.stager = Stager(self.stores, self.books.copies, ledger, self._fetch_ended)
+        self.gates = {
+            name: GateKeeper(self.books, name, self.settle)
+            for name, batch in config.batch.items()
+            if batch.model == "ii"
+        }
+        self.stopping = asyncio.Event()
+        self.last_request = time.monotonic()
+        self._fetch_error = ""
+        self._alarm: asyncio.TimerHandle | None = None
+
+    def restore(self) -> None:
+        books = self.books
+        on_disk = self.stager.take_stock()
+        books.copies.adopt(on_disk)
+        books.events += map(m.CopyFound, facts_of(on_disk))
+        for record in list(books.records.values()):
+            if not record.is_over:
+                lifecycle.restore(books, record)
+        self.settle()
+
+    def settle(self, decide: bool = False) -> None:
+        """Follow a change of the books through to all its consequences. Call it before the next await."""
+        books = self.books
+        while decide or books.events or books.unsettled:
+            if decide or books.events:
+                self._consult_policy()
+                decide = False
+                continue
+            project, _ = books.unsettled.popitem()
+            if project.record.id in books.projects:
+                self._settle_project(project)
+
+    def _consult_policy(self) -> None:
+        books, files = self.books, self.policy.cache.files
+        events, books.events = books.events, []
+        # Several jobs may report the same loss, and only the first is news.
+        for key in books.lost:
+            if key in files and files[key].state is FileState.PRESENT:
+                self.stager.evict(books.copies.known[key])
+                events.insert(0, m.FileLost(key))
+        books.lost.clear()
+        for action in self.policy.handle(time.monotonic(), events):
+            self._carry_out(action)
+        if self._alarm:
+            self._alarm.cancel()
+        if self.policy.wake_at is not None:
+            self._alarm = asyncio.get_running_loop().call_at(self.policy.wake_at + 0.001, self.settle, True)
+
+    def _settle_project(self, project: Project) -> None:
+        keeper = self.gates.get(project.record.batch)
+        if keeper is None:
+            project.record.gate = None  # its section may have been model ii before a restart
+        lifecycle.end_if_due(self.books, project)
+        if project.record.id in self.books.projects:
+            supply.reconcile(self.books, project, may_submit=keeper is None or project.gate_is_set)
+            if keeper:
+                keeper.project_changed(project)
+
+    def _carry_out(self, action: m.Action) -> None:
+        books = self.books
+        match action:
+            case m.Assign():
+                leases.assign(books, books.jobs[action.job], action.indexes)
+            case m.Dismiss():
+                leases.dismiss(books, books.jobs[action.job], action.reason)
+            case m.Allow():
+                if project := books.projects.get(action.project):
+                    project.allowed = action.jobs
+                    books.unsettled[project] = None
+            case m.Fetch():
+                self.stager.fetch(action.store, action.keys)
+            case m.Evict():
+                self.stager.evict(books.copies.known[action.key])
+            case m.Forget():
+                if action.key not in self.policy.cache.files:  # a later event may have wanted it again
+                    books.copies.known.pop(action.key, None)
+            case m.Abandon():
+                project = books.projects[action.project]
+                outcomes.abandon(books, project, action.index, action.key, self._fetch_error)
+            case _:
+                assert_never(action)
+
+    def _fetch_ended(self, key: str, error: str | None) -> None:
+        self._fetch_error = error or ""
+        self.books.tell(m.FileStaged(key) if error is None else m.FileFailed(key))
+        self.settle()
+
+    async def keep_house(self) -> None:
+        """Expire leases, and write out changes that no request has waited for."""
+        while True:
+            await asyncio.sleep(min(1.0, self.config.station.lease / 4))
+            leases.expire(self.books)
+            self.settle()
+            with contextlib.suppress(StationDown):
+                await self.books.ledger.commit()

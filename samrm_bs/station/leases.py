@@ -1,0 +1,110 @@
+"""The station's side of a running job: joining, taking files, and being heard from."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from samrm_bs.errors import cause
+from samrm_bs.policy import messages as m
+from samrm_bs.protocol import Joining
+from samrm_bs.station import lifecycle, supply
+from samrm_bs.station.books import Books, Job
+from samrm_bs.station.records import FileRecord
+
+WALL_TIME_KEPT_BACK = 0.05  # for the program to finish its output, and for the epilogue
+log = logging.getLogger(__name__)
+
+
+def join(books: Books, job: Job, joining: Joining) -> str | None:
+    """Let a job begin, or return why it is turned away."""
+    project, record = job.project, job.record
+    if record.nonce is not None:
+        is_repeat = record.nonce == joining.nonce and record.state == "running"
+        return None if is_repeat else "this job has run already"
+    # In model ii the batch system picks which of the queued jobs uses an admission.
+    admitted = next((other for other in (job, *project.jobs_in("admitted")) if other.record.state == "admitted"), None)
+    record.nonce, record.native_id = joining.nonce, record.native_id or joining.native_id
+    books.save_job(job)
+    if admitted is None or not job.is_queued or project.record.state != "running":
+        record.state = "left"
+        return "the project has no file ready for this job"
+    admitted.record.state = "held"
+    books.save_job(admitted)
+    record.state, record.host, record.logs = "running", joining.host, joining.logs
+    record.started, job.heard = time.time() - joining.age_s, time.monotonic()
+    project.record.jobs_started += 1
+    project.record.first_native_id = project.record.first_native_id or record.native_id
+    books.save_project(project)
+    wait = None if admitted.admitted_at is None else job.heard - admitted.admitted_at
+    books.tell(m.JobStarted(record.id, record.project, wait))
+    return None
+
+
+def ask(books: Books, job: Job, lease: int) -> None:
+    """Asking again for the same lease gets the same answer."""
+    record = job.record
+    if lease < job.asked or is_answered(job, lease):
+        return
+    job.asked = lease
+    if record.revision != job.project.record.terms.revision:
+        dismiss(books, job, "the project was updated")
+        return
+    seconds_left = None
+    if record.time_limit_s and record.started:
+        seconds_left = record.time_limit_s * (1 - WALL_TIME_KEPT_BACK) - (time.time() - record.started)
+    books.tell(m.JobAsked(record.id, seconds_left))
+
+
+def is_answered(job: Job, lease: int) -> bool:
+    has_ended = job.record.dismissal is not None or job.record.state != "running"
+    return has_ended or any(unit.lease == lease for unit in job.leased.values())
+
+
+def assign(books: Books, job: Job, indexes: Sequence[int]) -> None:
+    project = job.project
+    # Shared inputs may have been staged again since the last lease, so they are opened each time.
+    files = list(project.record.shared)
+    for index in indexes:
+        unit = job.leased[index] = project.units[index]
+        unit.state, unit.job, unit.lease = "leased", job.record.id, job.asked
+        books.save_unit(project, unit)
+        files += unit.files
+    for file in files:
+        try:
+            books.copies.open_to(file, project.record.uid)
+        except FileNotFoundError:
+            pass  # the job will report it, and it is staged again
+        except OSError as error:
+            lifecycle.pause(books, project, f"the cache cannot grant you a private file (by ACL): {cause(error)}")
+    job.answered.fire()
+
+
+def dismiss(books: Books, job: Job, reason: str) -> None:
+    job.record.dismissal = reason
+    books.save_job(job)
+    job.answered.fire()
+
+
+def answer(books: Books, job: Job, lease: int) -> dict[str, Any]:
+    """With no units and no reason to stop, the job asks again."""
+    units = [
+        {"index": unit.index, "files": whereabouts(books, unit.files), "has_log": unit.log is not None}
+        for unit in job.leased.values()
+        if unit.lease == lease
+    ]
+    return {"units": units, "stop": None if units else job.record.dismissal}
+
+
+def whereabouts(books: Books, files: list[FileRecord]) -> list[tuple[str, int | None]]:
+    """Return each file's path on a worker and, for a copy, the size that the job is to check."""
+    return [(books.copies.path_for_job(file), file.size if books.copies.is_copied(file) else None) for file in files]
+
+
+def expire(books: Books) -> None:
+    """Cancel silent jobs. Their files go to others only once the batch system confirms the end."""
+    deadline = time.monotonic() - books.config.station.lease
+    for job in books.jobs.values():
+        if job.record.state == "running" and job.heard < deadline and not job.record.cancelling:
+            log.warning("job %s of %s has been silent too long", job.record.native_id, job.project.record.name)
+            supply.cancel_job(books, job)

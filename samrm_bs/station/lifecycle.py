@@ -1,0 +1,182 @@
+"""The states of a project: submitting, running, paused, ending, and over."""
+
+import re
+import time
+
+from samrm_bs.errors import SamError
+from samrm_bs.policy import messages as m
+from samrm_bs.protocol import Registration, Revision
+from samrm_bs.station.books import Books, Project
+from samrm_bs.station.copies import facts_of
+from samrm_bs.station.records import FileRecord, JobRecord, ProjectRecord, ProjectState, UnitRecord
+from samrm_bs.station.sources import cache_need
+
+
+def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord], shared: list[FileRecord]) -> Project:
+    """Enter a project. It asks for no file until the batch system has accepted its first job."""
+    books.station.projects += 1
+    books.save_station()
+    title = re.sub(r"[^A-Za-z0-9_.]+", "_", asked.title)[:40].strip("_.") or "project"
+    record = ProjectRecord(
+        id=books.station.projects,
+        name=f"{title}-{books.station.projects}",
+        uid=uid,
+        kind=asked.kind,
+        terms=asked.terms,
+        batch=asked.batch,
+        needs_network=asked.needs_network,
+        spool=asked.spool,
+        token_hash=asked.token_hash,
+        submitted=time.time(),
+        state="submitting",
+        group=asked.group,
+        mode=asked.mode,
+        shared=shared,
+        starts_paused=asked.paused,
+        files_total=sum(unit.weight for unit in units),
+        bytes_total=sum(unit.size for unit in units),
+        working_set=max(cache_need(unit.files) for unit in units),
+    )
+    books.records[record.id] = record
+    project = books.projects[record.id] = Project(record, {unit.index: unit for unit in units})
+    for unit in units:
+        books.save_unit(project, unit)
+    books.save_project(project)
+    return project
+
+
+def restore(books: Books, record: ProjectRecord) -> None:
+    """Take up a project that was live when the station stopped."""
+    units = books.ledger.load("units", UnitRecord, "project = ? AND state NOT IN ('done', 'failed')", record.id)
+    project = books.projects[record.id] = Project(record, {unit.index: unit for unit in units})
+    project.has_succeeded = record.proven
+    for job_record in books.ledger.load("jobs", JobRecord, "project = ? AND state != 'ended'", record.id):
+        books.add_job(project, job_record)
+    books.unsettled[project] = None
+    if record.state in ("submitting", "refused"):
+        return
+    for files in (record.shared, *(unit.files for unit in units)):
+        if gone := {file.store for file in files} - {None, *books.config.stores}:
+            raise SamError(f"project {record.name} still needs [stores.{gone.pop()}], which is not configured")
+        books.copies.adopt(files)
+    for unit in units:
+        if unit.state != "pending" and unit.job is not None:
+            job = project.jobs[unit.job]
+            (job.leased if unit.state == "leased" else job.finished)[unit.index] = unit
+    _show_to_policy(books, project, [unit for unit in units if unit.state != "finished"])
+    for job in project.jobs_in("running"):
+        books.tell(m.JobStarted(job.record.id, record.id, holding=list(job.leased)))
+
+
+def activate(books: Books, project: Project) -> None:
+    if project.record.starts_paused:
+        _set_state(books, project, "paused", "it was submitted with --hold")
+    else:
+        _set_state(books, project, "running")
+    books.copies.bind(project.record.shared)
+    _bind(books, project, list(project.units.values()))
+    _show_to_policy(books, project, list(project.units.values()))
+
+
+def refuse(books: Books, project: Project, cause: str) -> None:
+    """Withdraw a project whose first job was not accepted. It lingers only while that job may exist."""
+    record = project.record
+    books.refusals[record.name] = (record.uid, cause)
+    for index in project.units:
+        books.ledger.delete("units", (record.id, index))
+    project.units.clear()
+    _set_state(books, project, "refused")
+
+
+def pause(books: Books, project: Project, fault: str | None = None) -> None:
+    if project.record.state == "running":
+        project.record.faulted = fault is not None
+        _set_state(books, project, "paused", fault or "it was paused by samrm pause")
+
+
+def cancel(books: Books, project: Project) -> None:
+    if project.record.state != "ending" or project.units:
+        project.record.cancelled = not project.record.has_enough
+    _set_state(books, project, "ending")
+
+
+def revise(
+    books: Books, record: ProjectRecord, asked: Revision, units: list[UnitRecord], shared: list[FileRecord]
+) -> None:
+    """Apply new terms, and give fresh attempts to `units`, which the project had set aside."""
+    is_over = record.is_over
+    project = books.projects.setdefault(record.id, Project(record))
+    if asked.terms.revision != record.terms.revision or record.faulted or is_over:
+        project.failing.clear()
+        project.fruitless_jobs, project.has_succeeded = 0, False
+    if asked.retry_failed:
+        for unit in [*units, *project.units.values()]:
+            if unit.attempts or unit.interruptions:
+                unit.attempts = unit.interruptions = 0
+                books.save_unit(project, unit)
+    record.terms = asked.terms
+    record.working_set = max([record.working_set, *(cache_need(unit.files) for unit in units)])
+    for unit in units:
+        record.files_failed -= unit.weight * (unit.state == "failed")
+        unit.state, project.units[unit.index] = "pending", unit
+        books.save_unit(project, unit)
+    if asked.resume:
+        record.faulted, record.cancelled, record.ended = False, False, None
+        _set_state(books, project, "running")
+    else:
+        _set_state(books, project, record.state, record.note)
+    _bind(books, project, units)
+    if is_over:
+        record.shared, record.proven = shared, False
+        books.copies.bind(shared)
+        _show_to_policy(books, project, units)
+    else:
+        offer(books, project, units)
+
+
+def end_if_due(books: Books, project: Project) -> None:
+    record = project.record
+    if record.state in ("running", "paused") and (not project.units or record.has_enough):
+        _set_state(books, project, "ending")
+    if record.state not in ("ending", "refused") or project.jobs or record.gate:
+        return
+    del books.projects[record.id]
+    if project.in_policy:
+        project.in_policy = False
+        books.tell(m.ProjectRemoved(record.id))
+    if record.state == "refused":
+        del books.records[record.id]
+        books.ledger.delete("projects", (record.id,))
+        books.orders_changed(project)
+    else:
+        record.ended = time.time()
+        _set_state(books, project, "cancelled" if record.cancelled else "complete" if record.has_enough else "failed")
+
+
+def offer(books: Books, project: Project, units: list[UnitRecord]) -> None:
+    books.tell(m.UnitsAdded(project.record.id, [m.UnitFacts(unit.index, facts_of(unit.files)) for unit in units]))
+
+
+def _bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
+    for unit in units:
+        if any(file.store for file in unit.files):
+            books.copies.bind(unit.files)
+            books.save_unit(project, unit)
+
+
+def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> None:
+    record = project.record
+    project.in_policy = True
+    books.tell(m.ProjectAdded(record.id, record.terms.max_jobs, facts_of(record.shared), record.proven))
+    books.tell(m.ProjectChanged(record.id, record.terms.max_jobs, record.state != "running"))
+    offer(books, project, units)
+
+
+def _set_state(books: Books, project: Project, state: ProjectState, note: str = "") -> None:
+    record = project.record
+    record.state, record.note = state, note
+    if project.in_policy:
+        books.tell(m.ProjectChanged(record.id, record.terms.max_jobs, state != "running"))
+    books.save_project(project)
+    books.orders_changed(project)
+    books.project_changed.fire()

@@ -1,0 +1,124 @@
+"""What the ledger stores. A change here that old records would not fit needs a new format version."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from samrm_bs.protocol import Kind, ListedUnit, Terms
+
+ProjectState = Literal["submitting", "refused", "running", "paused", "ending", "complete", "failed", "cancelled"]
+
+
+class FileRecord(Struct, omit_defaults=True, gc=False):
+    path: str
+    size: int
+    store: str | None = None  # None for ordinary disk, where the fields below have no meaning
+    source: str = ""
+    volume: str | None = None
+    position: int = 0
+    checksum: str | None = None
+    stamp: str = ""  # changes when the source is rewritten
+    public: bool = False  # every user may read the source
+    key: str = ""  # of its copy in the cache
+
+
+class UnitRecord(Struct, omit_defaults=True, gc=False):
+    index: int
+    files: list[FileRecord]
+    state: Literal["pending", "leased", "finished", "done", "failed"] = "pending"
+    attempts: int = 0
+    interruptions: int = 0
+    job: int | None = None
+    lease: int = 0
+    exit_code: int | None = None
+    error: str = ""
+    log: str | None = None
+
+    @property
+    def weight(self) -> int:
+        """How many files it counts for. A job with no dataset counts for one."""
+        return len(self.files) or 1
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class JobRecord(Struct, omit_defaults=True):
+    id: int
+    project: int
+    revision: int
+    # "left": it has said goodbye, but the batch system has yet to confirm the end.
+    state: Literal["held", "admitted", "running", "left", "ended"] = "held"
+    cancelling: bool = False
+    native_id: str | None = None
+    nonce: str | None = None
+    host: str | None = None
+    logs: list[str] = []
+    started: float | None = None
+    time_limit_s: int | None = None
+    dismissal: str | None = None
+    exit_code: int | None = None
+
+
+class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
+    id: int
+    name: str
+    uid: int
+    kind: Kind
+    terms: Terms
+    batch: str
+    needs_network: bool
+    spool: str
+    token_hash: str
+    submitted: float
+    state: ProjectState
+    group: str | None = None
+    mode: str | None = None
+    shared: list[FileRecord] = []
+    note: str = ""
+    starts_paused: bool = False
+    faulted: bool = False  # paused by the station, not by its user
+    cancelled: bool = False
+    proven: bool = False
+    first_native_id: str | None = None
+    gate: str | None = None
+    ended: float | None = None
+    files_total: int = 0
+    files_done: int = 0
+    files_failed: int = 0
+    bytes_total: int = 0
+    bytes_done: int = 0
+    working_set: int = 0  # the most cache that one job uses at a time
+    jobs_started: int = 0
+    slot_seconds: float = 0.0
+    work_seconds: float = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in ("complete", "failed", "cancelled")
+
+    @property
+    def has_enough(self) -> bool:
+        return self.files_done * 100 >= self.terms.complete_at * self.files_total - 1e-6
+
+
+class CopyRecord(Struct):
+    file: FileRecord
+    present: bool  # False while it is being fetched
+    in_place: bool = False
+
+
+class StationRecord(Struct):
+    id: str
+    projects: int = 0  # the last numbers given out
+    jobs: int = 0
+
+
+class DatasetSummary(Struct):
+    name: str
+    files: int
+
+
+class DatasetRecord(DatasetSummary):
+    units: list[ListedUnit]

@@ -1,0 +1,91 @@
+"""Run a station as a process, from its lock to its orderly end."""
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+import time
+
+from aiohttp import web
+
+from samrm_bs import places
+from samrm_bs.config import Config
+from samrm_bs.errors import AlreadyRunning, SamError, cause
+from samrm_bs.station import agents
+from samrm_bs.station.access import Access
+from samrm_bs.station.core import Station
+from samrm_bs.station.edge import LARGEST_BODY, durable_replies
+from samrm_bs.station.ledger import Ledger
+from samrm_bs.station.network import Network
+from samrm_bs.station.user_routes import UserRoutes
+from samrm_bs.station.work_routes import WorkRoutes
+
+log = logging.getLogger(__name__)
+
+
+def run_station(config: Config) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    folder = config.station.state_dir
+    try:
+        os.makedirs(folder, 0o700 if places.is_personal(config.path) else 0o755, exist_ok=True)
+        lock = places.try_lock(os.path.join(folder, places.STATION_LOCK))
+    except OSError as error:
+        raise SamError(f"cannot use the state folder {cause(error)}") from None
+    if lock is None:
+        raise AlreadyRunning(f"a station is running on {folder} already")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each job keeps a connection open
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with lock:
+        ledger = Ledger(os.path.join(folder, "ledger.sqlite"))
+        try:
+            asyncio.run(_serve(config, ledger))
+        finally:
+            ledger.close()
+
+
+async def _serve(config: Config, ledger: Ledger) -> None:
+    station, network = Station(config, ledger), Network(config)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, station.stopping.set)
+    access = Access(station.books)
+    app = web.Application(client_max_size=LARGEST_BODY, middlewares=[durable_replies(station)])
+    app.add_routes([*UserRoutes(station, access, network.open_port).table(), *WorkRoutes(station, access).table()])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
+    await runner.setup()
+    chores = []
+    try:
+        station.restore()
+        await ledger.commit()
+        await network.open_socket(runner)
+        if config.station.listen or any(record.needs_network for record in station.books.records.values()):
+            await network.open_port()
+        work = [station.keep_house(), _until_stopped(station), *(keeper.run() for keeper in station.gates.values())]
+        chores = list(map(asyncio.create_task, work))
+        log.info("station ready on %s", config.station.state_dir)
+        ended, _ = await asyncio.wait(chores, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+    finally:
+        for chore in chores:
+            chore.cancel()
+        for link in station.books.agents.values():
+            link.changed.fire()
+        network.close()
+        await runner.cleanup()
+        await station.stager.close()
+        await ledger.commit()
+    log.info("station stopped")
+
+
+async def _until_stopped(station: Station) -> None:
+    """Return on request or, for a personal station, when it has long had nothing to do."""
+    limit, is_personal = station.config.station.idle_stop, places.is_personal(station.config.path)
+    while True:
+        try:
+            await asyncio.wait_for(station.stopping.wait(), min(limit, 60))
+        except TimeoutError:
+            if any(map(agents.needs_agent, station.books.projects.values())):
+                station.last_request = time.monotonic()
+            if not is_personal or time.monotonic() - station.last_request < limit:
+                continue
+        return

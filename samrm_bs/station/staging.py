@@ -1,0 +1,157 @@
+"""Carry out the policy's fetches and evictions."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import stat
+import threading
+from collections import Counter
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from samrm_bs import checksums
+from samrm_bs.errors import SamError, StationDown, cause, shown
+from samrm_bs.station import permissions
+from samrm_bs.station.copies import Copies
+from samrm_bs.station.ledger import Ledger
+from samrm_bs.station.records import CopyRecord, FileRecord
+from samrm_bs.stores.base import FetchError, Request, Store
+
+FETCH_TRIES = 3
+log = logging.getLogger(__name__)
+
+
+class Stager:
+    def __init__(
+        self, stores: Mapping[str, Store], copies: Copies, ledger: Ledger, ended: Callable[[str, str | None], None]
+    ) -> None:
+        """`ended` is told each fetched key, with the cause if it failed."""
+        self._stores = stores
+        self._copies = copies
+        self._ledger = ledger
+        self._ended = ended
+        self._incoming = f"{copies.root}/incoming"
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._evictions: set[asyncio.Task[None]] = set()
+        self._folders = threading.Lock()
+        self._online: Counter[str] = Counter()  # versions of one source in place share its pin
+
+    def take_stock(self) -> list[FileRecord]:
+        """Return the copies that a former run left whole, and clear away the rest."""
+        if any(not store.settings.in_place for store in self._stores.values()):
+            try:
+                os.makedirs(os.path.dirname(self._copies.root), exist_ok=True)
+                self._copies.make_folder(self._copies.root)
+                shutil.rmtree(self._incoming, ignore_errors=True)
+                self._copies.make_folder(self._incoming, 0o700)
+            except OSError as error:
+                raise SamError(f"cannot use the cache folder {cause(error)}") from None
+        whole = []
+        for copy in self._ledger.load("copies", CopyRecord):
+            store = self._stores.get(copy.file.store or "")
+            is_usable = store is not None and store.settings.in_place == copy.in_place
+            self._online[copy.file.source] += 1
+            if is_usable and copy.present and self._copies.is_intact(copy.file):
+                whole.append(copy.file)
+            else:
+                self.evict(copy.file)
+        return whole
+
+    def fetch(self, store: str, keys: Sequence[str]) -> None:
+        files = [self._copies.known[key] for key in keys]
+        self._start(self._fetch_all(self._stores[store], files, set(self._evictions)))
+
+    def evict(self, file: FileRecord) -> None:
+        task = self._start(self._evict(file))
+        self._evictions.add(task)
+        task.add_done_callback(self._evictions.discard)
+
+    async def close(self) -> None:
+        for task in self._tasks - self._evictions:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        shutil.rmtree(self._incoming, ignore_errors=True)
+
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _fetch_all(self, store: Store, files: list[FileRecord], evictions: set[asyncio.Task[None]]) -> None:
+        if evictions:
+            await asyncio.wait(evictions)
+        # Recorded first, so that a crash leaves no file that the ledger does not know.
+        for file in files:
+            self._online[file.source] += 1
+            self._copies.record(file, present=False)
+        async for attempt in AsyncRetrying(retry=retry_if_exception_type(StationDown), wait=wait_exponential(max=30)):
+            with attempt:
+                await self._ledger.commit()
+        for file in files:
+            self._start(self._fetch(store, file))
+
+    async def _fetch(self, store: Store, file: FileRecord) -> None:
+        tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)
+        try:
+            await tries(self._fetch_once, store, file)
+        except Exception as error:  # a third party's store must not leave a file in limbo
+            words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
+            log.warning("%s could not be fetched: %s", shown(file.source), words)
+            self.evict(file)
+            self._ended(file.key, f"the store {file.store} could not deliver it: {words}")
+        else:
+            self._copies.record(file, present=True)
+            self._ended(file.key, None)
+
+    async def _fetch_once(self, store: Store, file: FileRecord) -> None:
+        if store.settings.in_place:
+            await store.fetch(Request(file.source, None, file.volume, file.position))
+            return
+        temporary = f"{self._incoming}/{secrets.token_hex(8)}"
+        try:
+            os.makedirs(self._incoming, 0o700, exist_ok=True)  # a purge of the scratch disk may have taken it
+            await store.fetch(Request(file.source, temporary, file.volume, file.position))
+            await asyncio.to_thread(self._check_and_place, file, temporary)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary)
+
+    def _check_and_place(self, file: FileRecord, temporary: str) -> None:
+        if not os.path.lexists(temporary):
+            raise FetchError("it reported success but wrote no file")
+        facts = os.lstat(temporary)
+        if not stat.S_ISREG(facts.st_mode) or os.path.realpath(file.source) != file.source:
+            raise FetchError("a link has taken the file's place")
+        if facts.st_size != file.size:
+            raise FetchError(f"the copy has {facts.st_size} bytes, not {file.size}")
+        if facts.st_nlink == 1:  # a hard link shares its permissions with the source
+            permissions.make_private(temporary)
+        if file.checksum and (found := checksums.of_file(temporary, file.checksum.partition(":")[0])) != file.checksum:
+            raise FetchError(f"the copy has the checksum {found}, not {file.checksum}")
+        with open(temporary, "rb") as copy:
+            os.fsync(copy.fileno())
+        with self._folders:
+            self._copies.place(temporary, file.key)
+
+    async def _evict(self, file: FileRecord) -> None:
+        self._online[file.source] -= 1
+        store = self._stores.get(file.store or "")
+        try:
+            await asyncio.to_thread(self._remove, file.key)
+            if self._online[file.source] <= 0:
+                del self._online[file.source]
+                if store and store.settings.in_place:
+                    await store.release(file.source)
+        except (OSError, FetchError) as error:
+            log.warning("%s could not be evicted: %s", shown(file.source), error)
+        self._copies.erase_record(file.key)
+
+    def _remove(self, key: str) -> None:
+        self._copies.remove(key)
+        with self._folders:
+            self._copies.prune(key)

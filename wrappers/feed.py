@@ -1,0 +1,158 @@
+"""A job's dealings with its station: joining, taking units, reporting on them, and leaving.
+
+Each result goes to a journal first. If the job is killed, the agent reads there what the station was not told.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+from samrm_bs import places
+from samrm_bs.client.transport import Connection
+from samrm_bs.errors import SamError, StationDown, cause
+
+from .signals import Signals
+
+JOIN_PATIENCE, LEAVE_PATIENCE = 300.0, 30.0
+REPORT_WITHIN = 1.0
+
+
+class Unit(NamedTuple):
+    number: int
+    lease: int
+    paths: list[str]
+    has_log: bool
+
+
+class Feed:
+    def __init__(self, connection: Connection, job: int, folder: str, signals: Signals, patience: float) -> None:
+        """`patience` is how long an outage of the station is waited out."""
+        self.folder = folder
+        self.trouble: str | None = None  # why the files ended early, if they did
+        self._connection = connection
+        self._route = f"/v1/jobs/{job}"
+        self._signals = signals
+        self._patience = patience
+        self._calling = threading.RLock()
+        self._waiting: deque[Unit] = deque()
+        self._unsent: deque[dict[str, Any]] = deque()
+        self._journal: int | None = None
+        self._shared: list[tuple[str, int | None]] = []
+        self._lease, self._spoke = 0, time.monotonic()
+        self._is_dry = self._has_left = False
+
+    def join(self, facts: dict[str, Any]) -> dict[str, Any]:
+        welcome: dict[str, Any] = self._call("join", facts | {"nonce": os.urandom(8).hex()}, JOIN_PATIENCE)
+        if not welcome["refusal"]:
+            self._shared = welcome["shared"]
+            threading.Thread(target=self._speak_up, args=[welcome["heartbeat_s"]], daemon=True).start()
+        return welcome
+
+    def take(self) -> Unit | None:
+        """Return the next unit, or None when this job is to take no more. Any signal is such a sign."""
+        with self._calling:
+            while not self._signals.received and not self.trouble:
+                if self._waiting:
+                    return self._waiting.popleft()
+                if self._is_dry:
+                    break
+                self._ask()
+        return None
+
+    def report(self, unit: Unit, outcome: str, **facts: object) -> None:
+        result = {"index": unit.number, "lease": unit.lease, "outcome": outcome, **facts}
+        self._write(result)
+        if outcome != "started":
+            self._unsent.append(result)
+
+    def leave(self, ending: dict[str, Any]) -> None:
+        self._write({"ending": ending})
+        with self._calling, contextlib.suppress(SamError):
+            self._has_left = True
+            self._call("leave", ending | {"results": list(self._unsent)}, LEAVE_PATIENCE)
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def record_failure(self, error: str) -> None:
+        """Leave word for the agent that the station could not be joined."""
+        self._write({"ending": {"fruitless": not self._signals.ending, "interrupted": True, "error": error}})
+
+    def _ask(self) -> None:
+        self._lease += 1
+        answer: dict[str, Any] = {"units": [], "stop": None}
+        try:
+            while not (answer["units"] or answer["stop"] or self._signals.received):
+                answer = self._exchange(self._lease, self._patience)
+        except SamError as error:
+            self.trouble = str(error)
+        self._is_dry = bool(answer["stop"])
+        shared_problem = _problem(self._shared)
+        for given in answer["units"]:
+            unit = Unit(given["index"], self._lease, [path for path, _ in given["files"]], given["has_log"])
+            if problem := shared_problem or _problem(given["files"]):
+                self.report(unit, "unreadable", error=problem)
+            else:
+                self._waiting.append(unit)
+
+    def _exchange(self, lease: int | None, patience: float) -> Any:
+        results = list(self._unsent.copy())
+        answer = self._call("exchange", {"results": results, "lease": lease}, patience)
+        for _ in results:
+            self._unsent.popleft()
+        self._spoke = time.monotonic()
+        return answer
+
+    def _speak_up(self, heartbeat: float) -> None:
+        """While one file takes long, keep the lease alive, and let no result or unit wait behind it."""
+        while True:
+            time.sleep(min(REPORT_WITHIN, heartbeat) / 2)
+            with self._calling:
+                if self._has_left:
+                    return
+                silence = time.monotonic() - self._spoke
+                while silence > REPORT_WITHIN and self._waiting:
+                    self.report(self._waiting.pop(), "returned")
+                try:
+                    if silence > (min(REPORT_WITHIN, heartbeat) if self._unsent else heartbeat):
+                        self._exchange(None, 0)
+                except StationDown:
+                    continue
+                except SamError as error:  # its files may have gone to another job
+                    self.trouble = str(error)
+                    self._signals.end_job()
+                    return
+
+    def _call(self, verb: str, body: dict[str, Any], patience: float) -> Any:
+        began = time.monotonic()
+        while True:
+            try:
+                return self._connection.call("POST", f"{self._route}/{verb}", json.dumps(body))
+            except StationDown:
+                waited = time.monotonic() - began
+                if waited >= patience or self._signals.ending:
+                    raise
+                time.sleep(min(0.05 + waited / 10, 5))
+
+    def _write(self, entry: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):  # a full home must not stop the work
+            if self._journal is None:
+                os.makedirs(self.folder, 0o700, exist_ok=True)
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+                self._journal = os.open(os.path.join(self.folder, places.JOURNAL), flags, 0o600)
+            os.write(self._journal, json.dumps(entry).encode() + b"\n")
+
+
+def _problem(files: list[tuple[str, int | None]]) -> str | None:
+    for path, size in files:
+        try:
+            if size is not None and os.stat(path).st_size != size:
+                return f"the cached copy {path} has changed its size"
+        except OSError as error:
+            return f"the cache cannot be read on {os.uname().nodename}: {cause(error)}"
+    return None

@@ -1,0 +1,75 @@
+"""Run the user's program, and keep the end of its error output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import subprocess
+import threading
+import time
+from typing import NamedTuple
+
+from samrm_bs.errors import cause
+
+from .signals import ENDING, Signals
+
+TAIL_BYTES = 2000
+_KILLED_FROM_OUTSIDE = {code for number in ENDING for code in (-number, 128 + number)}
+
+
+class Run(NamedTuple):
+    exit_code: int  # negative for a signal
+    interrupted: bool
+    seconds: float
+    error: str
+
+
+class Runner:
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
+        # One pipe serves every run, so that a process left in the background can still write.
+        self._errors, self._errors_in = os.pipe()
+        os.set_blocking(self._errors, False)
+        self._lock = threading.Lock()
+        self._target, self._tail = 2, b""
+        threading.Thread(target=self._copy_for_ever, daemon=True).start()
+
+    def run(self, command: list[str], env: dict[bytes, bytes], stdout: int | None = None, stderr: int = 2) -> Run:
+        began, signals_before = time.monotonic(), len(self._signals.received)
+        self.take_errors(then_to=stderr)
+        try:
+            child = subprocess.Popen(command, env=env, stdout=stdout, stderr=self._errors_in)
+        except OSError as error:
+            os.write(self._errors_in, os.fsencode(f"samrm: cannot run {cause(error)}\n"))
+            code = 127 if isinstance(error, FileNotFoundError) else 126
+        else:
+            code = self._signals.wait_for(child, signals_before)
+        seconds = time.monotonic() - began
+        if code in _KILLED_FROM_OUTSIDE and not self._signals.ending:
+            time.sleep(0.1)  # the batch system may have reached the program before us
+        # A program that traps the signal to end, and exits with 0, has not done its work.
+        interrupted = bool(self._signals.ending or (code and self._signals.received[signals_before:]))
+        return Run(code, interrupted, seconds, self.take_errors(then_to=2))
+
+    def take_errors(self, then_to: int | None = None) -> str:
+        """Return the end of the error output since the last call."""
+        with self._lock:
+            self._copy(most_reads=16)
+            tail, self._tail = self._tail, b""
+            self._target = self._target if then_to is None else then_to
+        return tail.decode(errors="replace").strip()
+
+    def _copy_for_ever(self) -> None:
+        while True:
+            select.select([self._errors], [], [])
+            with self._lock:
+                self._copy(most_reads=1)
+
+    def _copy(self, most_reads: int) -> None:
+        with contextlib.suppress(OSError):  # the pipe is empty, or the log's disk is full
+            for _ in range(most_reads):
+                block = os.read(self._errors, 1 << 16)
+                self._tail = (self._tail + block)[-TAIL_BYTES:]
+                while block:
+                    block = block[os.write(self._target, block) :]
