@@ -120,7 +120,6 @@ class Orders(Struct):
     version: str
     orders: list[Order]
     has_live_project: bool
-    stopping: bool
 
 
 class JobReport(Struct, kw_only=True, omit_defaults=True):

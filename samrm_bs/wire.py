@@ -24,4 +24,4 @@ def plain(value: object) -> Any:
 
 
 def typed(value: object, shape: type[T]) -> T:
-    return msgspec.convert(value, shape, dec_hook=lambda quantity, number: quantity(number))
+    return msgspec.convert(value, shape, str_keys=True, dec_hook=lambda quantity, number: quantity(number))

@@ -69,15 +69,16 @@ class Agent:
                     return
                 needed_at = time.monotonic()
                 continue
-            if orders.stopping and self._station.is_personal:
-                return
             version, needed_at = orders.version, time.monotonic() if orders.has_live_project else needed_at
 
     def _wait_for_station(self) -> bool:
-        """Return whether the same station is back. A personal one is started again."""
+        """Return whether the same station is back. A personal one is started again, unless it was stopped."""
         began = time.monotonic()
         while self._jobs and os.path.isdir(self._folder) and (waited := time.monotonic() - began) < LONGEST_OUTAGE:
             time.sleep(min(0.1 + waited / 10, 10))
+            has_crashed = os.path.exists(os.path.join(self._station.state_dir, places.SOCKET))
+            if self._station.is_personal and not has_crashed:
+                break
             with contextlib.suppress(SamError):
                 return bool(self._station.identify()["id"] == self._station_id)
         return False
@@ -102,6 +103,10 @@ class Agent:
                 unsaved.trouble[order.project] = f"the agent cannot read the saved job: {error}"
                 if order.want in ("cancelled", "gone"):
                     unsaved.jobs.append(JobReport(job=order.job, event="ended"))
+                elif order.first and os.path.isdir(spool.folder):  # else it may be another SAMRM_HOME's
+                    unsaved.jobs.append(
+                        JobReport(job=order.job, event="refused", detail=unsaved.trouble[order.project])
+                    )
                 continue
             if order.job not in self._jobs:
                 self._jobs[order.job] = Tracked(order, spool, recipe)

@@ -68,8 +68,6 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     finally:
         for chore in chores:
             chore.cancel()
-        for link in station.books.agents.values():
-            link.changed.fire()
         network.close()
         await runner.cleanup()
         await station.stager.close()

@@ -37,6 +37,7 @@ class Stager:
         self._incoming = f"{copies.root}/incoming"
         self._tasks: set[asyncio.Task[None]] = set()
         self._evictions: set[asyncio.Task[None]] = set()
+        self._in_order = asyncio.Lock()  # a later batch must not overtake one that waits for evictions
         self._folders = threading.Lock()
         self._online: Counter[str] = Counter()  # versions of one source in place share its pin
 
@@ -83,17 +84,17 @@ class Stager:
         return task
 
     async def _fetch_all(self, store: Store, files: list[FileRecord], evictions: set[asyncio.Task[None]]) -> None:
-        if evictions:
-            await asyncio.wait(evictions)
-        # Recorded first, so that a crash leaves no file that the ledger does not know.
-        for file in files:
-            self._online[file.source] += 1
-            self._copies.record(file, present=False)
-        async for attempt in AsyncRetrying(retry=retry_if_exception_type(StationDown), wait=wait_exponential(max=30)):
-            with attempt:
-                await self._ledger.commit()
-        for file in files:
-            self._start(self._fetch(store, file))
+        async with self._in_order:
+            if evictions:
+                await asyncio.wait(evictions)
+            # Recorded first, so that a crash leaves no file that the ledger does not know.
+            for file in files:
+                self._online[file.source] += 1
+                self._copies.record(file, present=False)
+            patiently = AsyncRetrying(retry=retry_if_exception_type(StationDown), wait=wait_exponential(max=30))
+            await patiently(self._ledger.commit)
+            for file in files:
+                self._start(self._fetch(store, file))
 
     async def _fetch(self, store: Store, file: FileRecord) -> None:
         tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)

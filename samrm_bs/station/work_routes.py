@@ -85,7 +85,7 @@ class WorkRoutes:
 
     async def orders(self, request: web.Request) -> web.Response:
         uid = self._access.user(request).uid
-        link, stopping = self._books.agents[uid], self._station.stopping.is_set
+        link = self._books.agents[uid]
 
         def version() -> str:
             return f"{self._run}.{link.version}"
@@ -93,13 +93,13 @@ class WorkRoutes:
         link.listening += 1
         try:
             seconds = min(number(request, "wait", 0), LONGEST_WAIT)
-            await link.changed.until(lambda: stopping() or version() != request.query.get("after"), seconds)
+            await link.changed.until(lambda: version() != request.query.get("after"), seconds)
         finally:
             link.listening -= 1
             link.last_seen = time.monotonic()
         is_needed = agents.user_needs_agent(self._books, uid)
         cache_resources = {name for name, keeper in self._station.gates.items() if keeper.counts_cache}
-        return reply(Orders(version(), agents.orders_for(self._books, uid, cache_resources), is_needed, stopping()))
+        return reply(Orders(version(), agents.orders_for(self._books, uid, cache_resources), is_needed))
 
     async def report(self, request: web.Request) -> web.Response:
         uid = self._access.user(request).uid

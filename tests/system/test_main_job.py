@@ -44,7 +44,7 @@ def test_a_dataset_larger_than_the_cache(any_lab):
 
 
 def test_no_job_starts_while_the_tape_is_busy(any_lab):
-    lab = any_lab.configure().start()
+    lab = any_lab.configure(cached_files=20).start()
     paths = lab.files(6)
     (lab / "tape.stalled").touch()
     project = lab.submit("--jobs", 3, "--each", "--", lab.script("process", PROCESS), "{}")["project"]
