@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from samrm_bs import places
 from samrm_bs.batch.commands import Commands, Phrases
@@ -124,8 +125,14 @@ class SlurmAdapter(Adapter, Gates):
         return parse_job_id(self._sbatch(submission, "--parsable"))
 
     def try_out(self, submission: Submission) -> None:
+        # Slurm does not check a held job against its nodes. --test-only does, but also fails for jobs that
+        # would merely wait, as on drained nodes. Then only a real submission gives Slurm's verdict and words.
+        unheld = replace(submission, held=False)
         with contextlib.suppress(Busy):
-            self._sbatch(submission, "--test-only")
+            try:
+                self._sbatch(unheld, "--test-only")
+            except Refused:
+                self.cancel([self.submit(unheld)])
 
     def _sbatch(self, submission: Submission, mode: str) -> str:
         spec, context = submission.spec, submission.context

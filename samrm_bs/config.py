@@ -25,6 +25,10 @@ class StationSettings(Struct, kw_only=True):
     lease: Duration = Duration(600)
     idle_stop: Duration = Duration(3600)
 
+    def __post_init__(self) -> None:
+        if not (self.lease and self.idle_stop):
+            raise ValueError("lease and idle_stop must be above zero")
+
 
 class BatchSettings(Struct, kw_only=True, frozen=True):
     adapter: str
@@ -33,6 +37,10 @@ class BatchSettings(Struct, kw_only=True, frozen=True):
     poll: Duration = Duration(5)
     timeout: Duration = Duration(60)
     gate_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z_]+$")] = "ds"
+
+    def __post_init__(self) -> None:
+        if not (self.poll and self.timeout):
+            raise ValueError("poll and timeout must be above zero")
 
 
 class CacheSettings(Struct, kw_only=True):

@@ -1,7 +1,7 @@
 """Give the user's program each signal exactly once, as if it were the batch script itself.
 
 Batch systems signal either the script alone or all of the job's processes. A witness process tells
-which: if it got the signal too, so did the program. If the wrapper is killed, the witness kills the
+which: if it got the signal too, so did the program. If the wrapper is killed, a guard kills the
 rest, so that no orphan works on a file that has gone to another job.
 """
 
@@ -14,7 +14,6 @@ import subprocess
 
 ENDING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU}
 _NOTICES = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGURG, *range(signal.SIGRTMIN, signal.SIGRTMAX)}
-_GOODBYE = b"\0"
 WITNESS_PATIENCE = 0.1
 
 
@@ -34,6 +33,7 @@ class Signals:
             _be_witness(questions, answers)
         os.close(questions)
         os.close(answers)
+        self._guard = _start_guard(relayed) if os.getpgrp() == os.getpid() else None
         for number in relayed:
             signal.signal(number, self._relay)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, relayed)
@@ -59,9 +59,10 @@ class Signals:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.write(self._ask, _GOODBYE)
-            os.waitpid(self._witness, 0)
+        if self._guard:
+            self._guard.communicate(b"goodbye\n")
+        os.kill(self._witness, signal.SIGKILL)
+        os.waitpid(self._witness, 0)
 
     def _relay(self, number: int, _frame: object) -> None:
         self.received.append(number)
@@ -76,10 +77,13 @@ class Signals:
 
 def _be_witness(questions: int, answers: int) -> None:
     try:
-        wrapper = os.getppid()
-        while (question := os.read(questions, 1)) not in (b"", _GOODBYE):
+        while question := os.read(questions, 1):
             os.write(answers, b"y" if signal.sigtimedwait({question[0]}, WITNESS_PATIENCE) else b"n")
-        if not question and os.getpgrp() == wrapper:
-            os.killpg(0, signal.SIGKILL)
     finally:
         os._exit(0)
+
+
+def _start_guard(ignored: set[int]) -> subprocess.Popen[bytes]:
+    """The guard is a shell, so that killing every Python or samrm process does not take it along."""
+    code = f"trap '' {' '.join(str(int(number)) for number in ignored)}; read goodbye || kill -9 0"
+    return subprocess.Popen(["/bin/sh", "-c", code], stdin=subprocess.PIPE)

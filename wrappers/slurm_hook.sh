@@ -7,5 +7,6 @@
 trap 'exit 0' EXIT HUP INT TERM PIPE
 PATH=/usr/bin:/bin
 @LIBRARIES@
-setsid timeout -s KILL 10 @CALL@ "$SLURM_JOB_ID" "$SLURM_JOB_UID" </dev/null >/dev/null 2>&1 &
+# Slurm kills this process group when the script ends, so the new session must exist before then.
+setsid --wait sh -c 'timeout -s KILL 10 "$@" &' sh @CALL@ "$SLURM_JOB_ID" "$SLURM_JOB_UID" </dev/null >/dev/null 2>&1
 exit 0

@@ -86,7 +86,7 @@ class Worker:
                 if min(submit_at, poll_at) > now:
                     self._changed.wait(min(submit_at - now, poll_at - now, CROWDED_SECONDS))
                     continue
-            if job is None or poll_at <= now or job.needs_look_up:
+            if job is None or job.needs_look_up or (poll_at <= now and not _is_untried_first(job)):
                 self._poll()
             else:
                 self._submit(job)
@@ -102,6 +102,8 @@ class Worker:
         order = job.order
         try:
             submission = self._prepare(job)
+            if order.first and submission.held:
+                self._adapter.try_out(submission)
             native_id = self._adapter.submit(submission)
         except (BatchError, OSError) as error:
             self._not_submitted(job, error)
@@ -173,7 +175,7 @@ class Worker:
             log.warning("%s", error)
             trouble, self._troubled = dict.fromkeys(projects, str(error)), self._troubled | projects
             self._wait_longer()
-            unasked = (job for job in jobs if job.order.first and job.awaits_submission and job.last_report is None)
+            unasked = (job for job in jobs if _is_untried_first(job) and job.awaits_submission and job.needs_look_up)
             survey.reports += [(j, JobReport(job=j.order.job, event="unclear", detail=str(error))) for j in unasked]
         with self._changed:
             self._poll_gap = min(1.5 * self._poll_gap, self._adapter.settings.poll)

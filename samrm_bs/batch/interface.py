@@ -101,7 +101,7 @@ class Adapter(ABC):
         return []
 
     def try_out(self, submission: Submission) -> None:  # noqa: B027
-        """Raise what `submit` would, but submit nothing."""
+        """Raise what submitting this job unheld would, but leave no job."""
 
     def submit_as_is(self, program: Program, spec: JobSpec, wait: bool) -> tuple[str, int] | None:
         """Hand over a job with no dataset; return its id and exit code. None: run it as a project."""

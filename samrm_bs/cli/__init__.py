@@ -24,6 +24,7 @@ def guarded(program: str, run: Callable[[], int]) -> int:
     """Return the exit code of `run`, and turn what a user can cause into one line."""
     from samrm_bs.errors import AlreadyRunning, SamError, cause
 
+    _undo_locale_coercion()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -37,3 +38,12 @@ def guarded(program: str, run: Callable[[], int]) -> int:
         return error.EXIT_CODE if isinstance(error, AlreadyRunning) else 1
     except KeyboardInterrupt:
         return 130
+
+
+def _undo_locale_coercion() -> None:
+    """Python sets LC_CTYPE when it starts in the C locale, and jobs must not inherit that."""
+    with open("/proc/self/environ", "rb") as file:
+        original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
+    os.environb.pop(b"LC_CTYPE", None)
+    if b"LC_CTYPE" in original:
+        os.environb[b"LC_CTYPE"] = original[b"LC_CTYPE"]

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.cache import Cache
-from samrm_bs.policy.feeding import Feeding, restart_seconds
+from samrm_bs.policy.feeding import Feeding
 from samrm_bs.policy.model import SHARED, File, FileState, Job, Project, Unit, UnitState
 from samrm_bs.policy.recall import Recall
 
@@ -39,10 +39,10 @@ class Policy:
         while self._update_entries():
             self._recall.plan(projects)
         for project in projects:
-            if project in cache.touched or project.asking:
+            if project in cache.touched or project.review_at is not None:
                 self._feeding.plan(project)
         cache.touched.clear()
-        times = [p.asking[0].asked_at + restart_seconds(p) for p in projects if p.asking]
+        times = [project.review_at for project in projects if project.review_at is not None]
         if any(project.wanted for project in projects):
             times.append(cache.now + STARVATION_CHECK_SECONDS)
         self.wake_at = min(times, default=None)
@@ -91,6 +91,7 @@ class Policy:
                 if job.id in job.project.jobs and job not in job.project.asking:
                     job.asked_at = self.cache.now
                     job.project.asking.append(job)
+                    self.cache.touched[job.project] = None
             case m.FileStaged():
                 self._recall.file_ended(self.cache.files[event.key], staged=True)
                 self.cache.set_state(self.cache.files[event.key], FileState.PRESENT)

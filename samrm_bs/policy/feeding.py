@@ -37,7 +37,10 @@ class Feeding:
 
     def plan(self, project: Project) -> None:
         self._answer_asking_jobs(project)
+        project.review_at = None
         allowed = self._jobs_it_can_feed(project)
+        if project.asking:
+            project.review_at = project.asking[0].asked_at + restart_seconds(project)
         if allowed != project.allowed:
             project.allowed = allowed
             self._actions.append(Allow(project.id, allowed))
@@ -96,7 +99,11 @@ class Feeding:
         on_disk_by_then = ready + min(streaming, int(rate * (project.queue_wait.value or 0.0)))
         busy = sum(1 for job in project.jobs.values() if job.units) if on_disk_by_then else 0
         worthwhile = busy + on_disk_by_then
-        if (seconds := project.unit_seconds.value) is not None:
+        # If nothing has been taken for a while, the running jobs are on slow files and the average misleads.
+        slow_at = project.waiting_since + restart_seconds(project)
+        if (seconds := project.unit_seconds.value) is not None and not (ready and self._cache.now >= slow_at):
+            if ready and project.allowed < min(worthwhile, project.max_jobs):
+                project.review_at = slow_at
             # One more job pays if it gets more work than its start costs, or if the drives outrun the rest.
             backlog = ready / restart_seconds(project)
             worthwhile = min(worthwhile, max(math.floor(seconds * (backlog + rate)), min(1, ready)))

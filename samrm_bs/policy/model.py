@@ -118,6 +118,7 @@ class Project:
     asking: list[Job] = field(default_factory=list)
     running: int = 0  # with the dismissed ones, which may still read the shared inputs
     allowed: int = 0
+    review_at: float | None = None  # when the passing of time alone may change what its jobs do
     unit_seconds: Average = field(default_factory=Average)
     slowest_seconds: float = 0.0
     queue_wait: Average = field(default_factory=Average)

@@ -87,7 +87,7 @@ def test_a_submit_limit_is_temporary(slurm_lab):
 
 def test_a_really_full_queue_is_temporary():
     with Slurm("MaxJobCount=3\nMinJobAge=2\n") as slurm, new_lab(slurm) as lab:
-        others = [slurm.run("sbatch", "--parsable", "--hold", "--wrap", "true").strip() for _ in range(3)]
+        others = [slurm.run("sbatch", "--parsable", "--hold", "--wrap", "true").strip() for _ in range(2)]
         lab.files(5, "disk")
         ran = lab.run("sam-submit", "--dataset", "disk", "--jobs", 2, "--each", "--", "true")
         assert "when the batch system has room" in ran.stderr
@@ -98,7 +98,9 @@ def test_a_really_full_queue_is_temporary():
 def test_a_submit_that_times_out_but_succeeded_is_not_repeated(slurm_lab):
     lab = slurm_lab
     timeout = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
-    intercept(lab, "sbatch", f'/usr/bin/sbatch "$@" >> "$HOME/accepted"; echo "{timeout}" >&2; exit 1')
+    intercept(
+        lab, "sbatch", f'[ $1 = --test-only ] || {{ /usr/bin/sbatch "$@" >> accepted; echo "{timeout}" >&2; exit 1; }}'
+    )
     paths = lab.files(2, "disk")
     lab.submit("--jobs", 1, "--wait", lab.script("one", "samrm next >> seen; samrm release"))
     assert lab.lines("seen") == list(map(str, paths))
@@ -186,3 +188,15 @@ def test_workers_on_another_network_with_no_configuration_and_no_right_to_submit
         status = lab.submit("--jobs", 3, "--each", "--wait", lab.script("process", body), "{}")
         assert status["batch"] == "slurm"
         assert lab.lines() == [path.name for path in paths]
+
+
+def test_a_job_that_must_wait_for_drained_nodes_is_accepted(slurm_lab):
+    lab = slurm_lab
+    lab.files(2, "disk")
+    lab.slurm.run("scontrol", "update", "NodeName=n1,n2", "State=drain", "Reason=maintenance")
+    try:
+        project = lab.submit("--jobs", 1, "--each", "--", "true")["project"]
+        until(lambda: "in the batch system's queue (" in lab.why(project))
+    finally:
+        lab.slurm.run("scontrol", "update", "NodeName=n1,n2", "State=resume")
+    lab.wait(project)

@@ -117,3 +117,12 @@ def test_after_its_first_unit_a_job_takes_none_that_it_has_no_time_for():
     actions = policy.handle(101, [m.UnitEnded(7, 0, False, 100), m.JobAsked(7, 50)])
     assert m.Dismiss(7, "too little wall time is left for another file") in actions
     assert m.Assign(8, [1]) in policy.handle(102, [m.JobStarted(8, 1), m.JobAsked(8, 50)])
+
+
+def test_files_do_not_wait_behind_a_job_that_is_stuck():
+    policy = Policy(0, {})
+    policy.handle(0, [m.ProjectAdded(1, 1), m.UnitsAdded(1, [m.UnitFacts(i) for i in range(3)])])
+    policy.handle(1, [m.JobStarted(7, 1), m.JobAsked(7)])
+    assert policy.handle(1, [m.UnitEnded(7, 0, False, 0.001), m.JobAsked(7)]) == [m.Assign(7, [1])]
+    assert policy.handle(1, [m.ProjectChanged(1, 4, False)]) == []
+    assert policy.handle(policy.wake_at) == [m.Allow(1, 2)]
