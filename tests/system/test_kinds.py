@@ -120,7 +120,7 @@ def test_array_indexes_are_lines_of_the_list(lab):
 
 def test_an_array_script_runs_unchanged_on_files_staged_in_place(either_lab):
     store = (
-        'kind = "command"\nstage = ["sh", "-c", "touch {source}.on; ls ${0%/*} | grep -c on$ >> $HOME/pins", "{source}"]\n'
+        'kind = "command"\nstage = ["sh", "-c", "touch {source}.on; ls ~/tape/V0 | grep -c on$ >> ~/pins"]\n'
         'release = ["rm", "{source}.on"]'
     )
     lab = either_lab.configure(cached_files=4, store=store).start()

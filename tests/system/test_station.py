@@ -12,6 +12,7 @@ import pytest
 from samrm_bs.client.transport import Connection
 from samrm_bs.errors import Forbidden, StationDown
 from tests.system.lab import FILE_BYTES, PROCESS, until
+from tests.system.test_install import install
 from tests.system.test_steering import SLOWLY, slow_project
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
@@ -107,7 +108,10 @@ def test_a_newer_ledger_is_refused_untouched(lab):
     assert (lab / "state/ledger.sqlite").read_bytes() == before
 
 
-def test_a_user_gets_no_file_and_no_project_that_is_not_theirs(lab):
+@pytest.mark.timeout(600)
+def test_a_user_gets_no_file_and_no_project_that_is_not_theirs(slurm_lab):
+    lab = slurm_lab
+    install(lab, "wheel")
     lab.configure().start()
     mine, secret = lab.files(2)
     os.chown(mine, NOBODY["user"], 0)

@@ -26,7 +26,7 @@ def rows(content, name="files.csv"):
     [
         'path,size,volume,position,checksum\n/t/a b,1234,V1,7,adler32:ff\n"/t/c,d",5,V2,8,\n',
         "\ufeffPath;SIZE;Volume;Position;Checksum\r\n/t/a b;1.234;V1;7;ADLER32:FF\r\n/t/c,d;5;V2;8\r\n;;;;\r\n",
-        "Run 7, exported today\n\nnote\tvolume\tpath\tposition\tsize\tchecksum\nx\tV1\t/t/a b\t7.0\t1,234\tadler32:0xff\n"
+        "Run 7, Monday\n\nnote\tvolume\tpath\tposition\tsize\tchecksum\nx\tV1\t/t/a b\t7.0\t1,234\tadler32:0xff\n"
         "\ny\tV2\t/t/c,d\t8\t5\t",
         'path, size, volume, position, checksum\r/t/a b , 1234, V1, 7, adler32:ff\r"/t/c,d", 5, V2, 8,',
     ],
