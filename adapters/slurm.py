@@ -74,6 +74,8 @@ def parse_queue(output: str) -> list[JobStatus]:
 
 
 def _status(tag: str, native_id: str, state: str, status: int, limit: str, reason: str) -> JobStatus:
+    if reason == "DependencyNeverSatisfied" or (state == "CANCELLED" and reason == "Dependency"):
+        return JobStatus(tag, native_id, "ended" if state in _ENDED else "queued", reason, can_never_start=True)
     if state in _ENDED:
         detail = f"Slurm reports {state}"
         if status:

@@ -72,7 +72,16 @@ class Loop:
                     with connection.makefile("rb") as request:
                         verb, _, consumer = request.read(4096).partition(b"\0")
                     code, words = self._answer(verb, consumer)
-                    connection.sendall(b"\0".join(map(os.fsencode, [str(code), *words])))
+                    try:
+                        connection.sendall(b"\0".join(map(os.fsencode, [str(code), *words])))
+                    except OSError:
+                        self._take_back(consumer)
+
+    def _take_back(self, consumer: bytes) -> None:
+        """Whoever asked has gone, so asking again must not finish a file that the program never saw."""
+        with self._lock:
+            if not self._is_over and consumer in self._in_hand:
+                self._feed.report(self._in_hand.pop(consumer)[0], "returned")
 
     def _answer(self, verb: bytes, consumer: bytes) -> tuple[int, list[str]]:
         with self._lock:

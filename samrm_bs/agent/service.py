@@ -12,6 +12,7 @@ from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
 from samrm_bs import places, wire
 from samrm_bs.agent import endings
+from samrm_bs.agent.survey import MISSING_SECONDS
 from samrm_bs.agent.tracking import Tracked
 from samrm_bs.agent.worker import Worker
 from samrm_bs.batch.choice import adapter_class
@@ -54,6 +55,7 @@ class Agent:
         self._ordered: set[int] = set()
         self._newest_job = 0
         self._address = b""
+        self._has_work = False
 
     def run(self) -> None:
         version, needed_at = "", time.monotonic()
@@ -61,6 +63,7 @@ class Agent:
             try:
                 route = f"/v1/agent/orders?after={version}&wait={20 if self._jobs else 1}"
                 orders = wire.typed(self._station.call("GET", route), Orders)
+                self._has_work = orders.has_live_project
                 self._pass_on_address()
                 self._follow(orders.orders)
             except StationDown as outage:
@@ -74,7 +77,7 @@ class Agent:
     def _wait_for_station(self) -> bool:
         """Return whether the same station is back. A personal one is started again, unless it was stopped."""
         began = time.monotonic()
-        while self._jobs and os.path.isdir(self._folder) and (waited := time.monotonic() - began) < LONGEST_OUTAGE:
+        while self._has_work and os.path.isdir(self._folder) and (waited := time.monotonic() - began) < LONGEST_OUTAGE:
             time.sleep(min(0.1 + waited / 10, 10))
             has_crashed = os.path.exists(os.path.join(self._station.state_dir, places.SOCKET))
             if self._station.is_personal and not has_crashed:
@@ -101,8 +104,8 @@ class Agent:
                 recipe, worker = self._saved(spool, order.revision)
             except (OSError, ValueError, SamError) as error:
                 unsaved.trouble[order.project] = f"the agent cannot read the saved job: {error}"
-                if order.want in ("cancelled", "gone"):
-                    unsaved.jobs.append(JobReport(job=order.job, event="ended"))
+                if order.want in ("cancelled", "gone"):  # the station disbelieves this of a job that it hears from
+                    unsaved.jobs.append(JobReport(job=order.job, event="ended", missing_s=MISSING_SECONDS))
                 elif order.first and os.path.isdir(spool.folder):  # else it may be another SAMRM_HOME's
                     unsaved.jobs.append(
                         JobReport(job=order.job, event="refused", detail=unsaved.trouble[order.project])

@@ -27,7 +27,13 @@ class Survey:
         for job in jobs:
             job.needs_look_up = False
             statuses = by_tag[tag(job.spool.station_id, job.order.job)]
-            if live := [status for status in statuses if status.state != "ended"]:
+            hopeless = next((status for status in statuses if status.can_never_start), None)
+            if hopeless and job.order.want in ("held", "released"):
+                # A replacement might run once the batch system has forgotten why this one cannot.
+                detail = f"the batch system will never start its jobs ({hopeless.detail})"
+                self.reports.append((job, JobReport(job=job.order.job, event="refused", detail=detail)))
+                self.to_cancel.append(hopeless.native_id)
+            elif live := [status for status in statuses if status.state != "ended"]:
                 self._alive(job, live)
             elif statuses:
                 self._ended(job, next((s for s in statuses if s.native_id == job.native_id), statuses[0]))
@@ -39,7 +45,9 @@ class Survey:
         # An unclear submission can leave two jobs with one tag. Only one of them would be let in.
         kept = max(live, key=lambda status: (status.state == "running", status.native_id == job.native_id))
         is_unwanted = job.order.want == "cancelled"
-        self.to_cancel += [s.native_id for s in live if is_unwanted or (s is not kept and s.state != "running")]
+        is_spent = job.order.want == "gone"  # so if it waits again, it was requeued
+        waiting = (status for status in live if status.state != "running" and (is_spent or status is not kept))
+        self.to_cancel += [status.native_id for status in (live if is_unwanted else waiting)]
         job.native_id = kept.native_id
         if job.switched_at < self.began:
             job.is_released = kept.state != "held"

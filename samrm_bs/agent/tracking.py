@@ -36,3 +36,8 @@ class Tracked:
     @property
     def is_watched(self) -> bool:
         return not self.is_closed and (self.order.watch or self.order.want == "cancelled")
+
+    @property
+    def goes_alone(self) -> bool:
+        """A dependency on a job that has been forgotten counts as met, so one job tests it for all."""
+        return not self.order.project_has_run and self.recipe.request.has_native("--dependency")

@@ -94,7 +94,12 @@ class Worker:
     def _next_to_submit(self) -> Tracked | None:
         # Under a submit limit, jobs on standby would take the places of those that could run.
         is_crowded = time.monotonic() < self._crowded_until
-        due = (job for job in self._jobs if job.awaits_submission)
+        submitted = {job.order.project for job in self._jobs if job.native_id and not job.is_closed}
+        due = (
+            job
+            for job in self._jobs
+            if job.awaits_submission and not (job.goes_alone and job.order.project in submitted)
+        )
         useful = (job for job in due if job.order.first or job.order.admitted or not is_crowded)
         return max(useful, key=lambda job: (job.order.first, job.order.admitted), default=None)
 

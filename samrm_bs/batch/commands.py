@@ -1,6 +1,7 @@
 """Run a batch system's commands: time-outs, retries, bulk calls and the meaning of a failure."""
 
 import contextlib
+import errno
 import os
 import re
 import resource
@@ -81,7 +82,8 @@ class Commands:
         try:
             return start(command, context, subprocess.PIPE, subprocess.PIPE)
         except OSError as error:
-            raise Refused(f"cannot run {cause(error)}") from None
+            is_passing = error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+            raise (Down if is_passing else Refused)(f"cannot run {cause(error)}") from None
 
 
 def start(command: list[str], context: Context, stdout: int, stderr: int) -> subprocess.Popen[bytes]:

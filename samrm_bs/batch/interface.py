@@ -74,6 +74,7 @@ class JobStatus:
     detail: str = ""
     time_limit_s: int | None = None
     failed_by_itself: bool = False  # as against being cancelled, pre-empted or lost with its node
+    can_never_start: bool = False
 
 
 class Adapter(ABC):

@@ -47,6 +47,7 @@ class Project:
     has_succeeded: bool = False  # with the present program
     most_jobs: int = 0
     fruitless_jobs: int = 0
+    jobs_failing_at_exit: int = 0
     trouble: str = ""  # with the batch system, and probably passing
 
     def jobs_in(self, state: str) -> list[Job]:

@@ -79,8 +79,6 @@ class Station:
 
     def _settle_project(self, project: Project) -> None:
         keeper = self.gates.get(project.record.batch)
-        if keeper is None:
-            project.record.gate = None  # its section may have been model ii before a restart
         lifecycle.end_if_due(self.books, project)
         if project.record.id in self.books.projects:
             supply.reconcile(self.books, project, may_submit=keeper is None or project.gate_is_set)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from samrm_bs.batch.choice import adapter_class
 from samrm_bs.batch.interface import BatchError, Gates
 from samrm_bs.station import lifecycle, supply
-from samrm_bs.station.agents import needs_agent
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.signals import Signal
 
@@ -70,7 +69,7 @@ class GateKeeper:
     @staticmethod
     def _wanted(project: Project) -> int | None:
         """Return the count for the project's gate, or None if it needs no gate."""
-        has_use = project.jobs or (needs_agent(project) and project.record.state not in ("ending", "refused"))
+        has_use = project.jobs or project.record.state in ("submitting", "running")
         return supply.passing_gate(project) if has_use else None
 
     async def _advertise(self) -> None:

@@ -51,19 +51,23 @@ async def revise(station: Station, record: ProjectRecord, asked: Revision) -> li
     shared, usable, problems = checked
     if record.is_over and not usable:
         if problems:
-            raise SamError(problems[0])
+            raise SamError(problems[0][1])
         return ["every file is done already"]
     for unit, files in usable:
         record.bytes_total += sum(file.size for file in files) - unit.size
         unit.files = files
+    for unit, problem in problems:
+        record.files_failed += unit.weight * (unit.state != "failed")
+        unit.state, unit.exit_code, unit.error = "failed", None, problem
+        books.ledger.put("units", (record.id, unit.index), unit)
     lifecycle.revise(books, record, asked, [unit for unit, _ in usable], shared)
     station.settle()
-    return [f"left out: {problem}" for problem in problems[:10]]
+    return [f"left out: {problem}" for _, problem in problems[:10]]
 
 
 def _check_again(
     station: Station, record: ProjectRecord, units: list[UnitRecord]
-) -> tuple[list[FileRecord], list[tuple[UnitRecord, list[FileRecord]]], list[str]]:
+) -> tuple[list[FileRecord], list[tuple[UnitRecord, list[FileRecord]]], list[tuple[UnitRecord, str]]]:
     """Sources may have been mended, rewritten or removed since the project began."""
     inspector = Inspector(station.config, station.stores, record.uid)
     shared = list(map(inspector.describe_again, record.shared)) if record.is_over and units else record.shared
@@ -74,5 +78,5 @@ def _check_again(
             inspector.require_fit(files or shared, cache_need(shared) if files else 0, record.kind == "whole")
             usable.append((unit, files))
         except SamError as error:
-            problems.append(str(error))
+            problems.append((unit, str(error)))
     return shared, usable, problems

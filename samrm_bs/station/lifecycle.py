@@ -47,6 +47,11 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
 
 def restore(books: Books, record: ProjectRecord) -> None:
     """Take up a project that was live when the station stopped."""
+    section = books.config.batch.get(record.batch)
+    if record.gate and not (section and section.model == "ii"):
+        raise SamError(
+            f"project {record.name} holds a gate, so [batch.{record.batch}] must stay model ii until it ends"
+        )
     units = books.ledger.load("units", UnitRecord, "project = ? AND state NOT IN ('done', 'failed')", record.id)
     project = books.projects[record.id] = Project(record, {unit.index: unit for unit in units})
     project.has_succeeded = record.proven
@@ -108,7 +113,7 @@ def revise(
     project = books.projects.setdefault(record.id, Project(record))
     if asked.terms.revision != record.terms.revision or record.faulted or is_over:
         project.failing.clear()
-        project.fruitless_jobs, project.has_succeeded = 0, False
+        project.fruitless_jobs, project.jobs_failing_at_exit, project.has_succeeded = 0, 0, False
     if asked.retry_failed:
         for unit in [*units, *project.units.values()]:
             if unit.attempts or unit.interruptions:

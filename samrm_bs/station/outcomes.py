@@ -10,7 +10,7 @@ from samrm_bs.station.books import Books, Job, Project
 from samrm_bs.station.records import UnitRecord
 
 INTERRUPTIONS_ALLOWED = 5  # they cost no attempt, but a file that always outlasts its job must end
-FRUITLESS_JOBS_TO_PAUSE = 3
+BAD_JOBS_TO_PAUSE = 3
 FAILURES_TO_PAUSE_AT_FIRST, FAILURES_TO_PAUSE_LATER = 10, 100
 
 
@@ -32,10 +32,12 @@ def apply_results(books: Books, job: Job, results: list[Result]) -> None:
         elif result.outcome == "returned":
             unit.state = "pending"
         elif result.outcome == "interrupted" or (result.outcome == "unreadable" and _restage_lost(books, job, unit)):
-            _interrupted(books, project, unit, result.error)
+            _interrupted(project, unit, result.error)
+            _pause_if_all_fail(books, project, unit)
         else:
             job.failed_on_a_file = True
-            _failed(books, project, unit, result.exit_code, result.error)
+            _failed(project, unit, result.exit_code, result.error)
+            _pause_if_all_fail(books, project, unit)
         if succeeded:
             project.record.proven = project.has_succeeded = True
             project.failing.clear()
@@ -63,8 +65,8 @@ def end_work(books: Books, job: Job, ending: Ending) -> None:
         books.tell(m.JobEnded(record.id))
     if ending.fruitless and not record.cancelling and record.revision == project.record.terms.revision:
         project.fruitless_jobs += 1
-        if project.fruitless_jobs >= FRUITLESS_JOBS_TO_PAUSE:
-            lifecycle.pause(books, project, f"{FRUITLESS_JOBS_TO_PAUSE} jobs in a row took no file: {ending.error}")
+        if project.fruitless_jobs >= BAD_JOBS_TO_PAUSE:
+            lifecycle.pause(books, project, f"{BAD_JOBS_TO_PAUSE} jobs in a row took no file: {ending.error}")
     record.state, record.exit_code = "left", ending.exit_code
     job.answered.fire()
     books.save_job(job)
@@ -95,12 +97,17 @@ def _settle_finished(books: Books, job: Job, ending: Ending) -> None:
         elif job.failed_on_a_file or (ending.interrupted and job.record.cancelling):
             unit.state = "pending"
         elif ending.interrupted:
-            _interrupted(books, project, unit, ending.error)
+            _interrupted(project, unit, ending.error)
         else:
-            _failed(books, project, unit, ending.exit_code, ending.error)
+            _failed(project, unit, ending.exit_code, ending.error)
         books.save_unit(project, unit)
         if unit.state == "pending":
             again.append(unit)
+    if job.finished and not ending.interrupted and not job.failed_on_a_file:
+        project.jobs_failing_at_exit = project.jobs_failing_at_exit + 1 if ending.exit_code else 0
+        if project.jobs_failing_at_exit >= BAD_JOBS_TO_PAUSE and project.units:
+            last = f"{exit_words(ending.exit_code or 0)}: {one_line(ending.error)[-300:]}".removesuffix(": ")
+            lifecycle.pause(books, project, f"{BAD_JOBS_TO_PAUSE} jobs in a row failed after their last file ({last})")
     job.finished.clear()
     for unit in again:
         books.copies.bind(unit.files)  # the policy had let go of it, so its key may have been given away
@@ -121,7 +128,7 @@ def _done(project: Project, unit: UnitRecord) -> None:
     project.record.bytes_done += unit.size
 
 
-def _interrupted(books: Books, project: Project, unit: UnitRecord, cause: str) -> None:
+def _interrupted(project: Project, unit: UnitRecord, cause: str) -> None:
     unit.state = "pending"
     if project.record.state != "ending":
         unit.interruptions += 1
@@ -129,15 +136,13 @@ def _interrupted(books: Books, project: Project, unit: UnitRecord, cause: str) -
             unit.exit_code, unit.error = None, f"interrupted {unit.interruptions} times; the last time: {cause}"
             _give_up(project, unit)
         unit.error = unit.error or cause
-        _pause_if_all_fail(books, project, unit)
 
 
-def _failed(books: Books, project: Project, unit: UnitRecord, exit_code: int | None, error: str) -> None:
+def _failed(project: Project, unit: UnitRecord, exit_code: int | None, error: str) -> None:
     unit.state, unit.exit_code, unit.error = "pending", exit_code, error
     unit.attempts += 1
     if unit.attempts >= project.record.terms.attempts:
         _give_up(project, unit)
-    _pause_if_all_fail(books, project, unit)
 
 
 def _give_up(project: Project, unit: UnitRecord) -> None:

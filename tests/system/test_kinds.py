@@ -151,3 +151,20 @@ def test_without_a_dataset_the_job_is_submitted_as_it_is(either_lab):
     assert lab.lines("ran") == ["x"]
     lab.run("sam-submit", "--wait", "-o", "piped.out", input="#!/bin/sh\necho piped\n")
     assert lab.lines("piped.out") == ["piped"]
+
+
+def test_a_file_that_never_reached_the_loop_is_not_done(lab):
+    lab.configure().start()
+    paths = lab.files(3, "disk")
+    stall = f"kill -STOP {lab.station.pid}; timeout 1 samrm next; kill -CONT {lab.station.pid}"
+    body = f"samrm next >> seen; {stall}; while samrm next >> seen; do :; done"
+    lab.submit("--jobs", 1, "--wait", lab.script("loop", body))
+    assert lab.lines("seen") == list(map(str, paths))
+
+
+def test_one_interrupted_loop_does_not_pause_its_project_but_three_bad_exits_do(lab):
+    lab.files(130, "disk")
+    body = 'while f=$("$SAMRM" next); do case $f in *0120) mkdir once && kill 0;; esac; done'
+    assert lab.submit("--jobs", 1, "--wait", lab.script("loop", body))["jobs"]["started"] == 2
+    status = lab.submit("--jobs", 1, "--attempts", 9, "--wait", lab.script("loop", f"{body}; exit 5"), code=1)
+    assert "3 jobs in a row failed after their last file (exit code 5" in status["note"]

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 from tests.cluster.slurm import Slurm
 from tests.system.conftest import new_lab
 from tests.system.lab import PROCESS, until
@@ -200,3 +202,24 @@ def test_a_job_that_must_wait_for_drained_nodes_is_accepted(slurm_lab):
     finally:
         lab.slurm.run("scontrol", "update", "NodeName=n1,n2", "State=resume")
     lab.wait(project)
+
+
+def test_a_requeued_job_does_not_keep_its_project_from_ending(gated_lab):
+    lab = gated_lab.configure().start()
+    project, names = slow_project(lab, "--requeue", files=1, jobs=1)
+    lab.slurm.run("scontrol", "requeuehold", *lab.slurm.queue("--states=running"))
+    until(lambda: lab.status(project)["jobs"]["started"] == 2)
+    (lab / "slow").unlink()
+    lab.wait(project)
+    assert (lab.lines(), lab.slurm.queue()) == (names, [])
+
+
+@pytest.mark.parametrize("kill", ["yes", "no"])
+def test_a_failed_dependency_is_never_bypassed(slurm_lab, kill):
+    lab = slurm_lab.configure().start()
+    lab.files(5)
+    upstream = lab.run("sbatch", "--parsable", "--wrap", "sleep 2; false").stdout.strip()
+    options = [f"--dependency=afterok:{upstream}", f"--kill-on-invalid-dep={kill}"]
+    status = lab.submit(*options, "--each", "--wait", "--", "true", code=1)
+    assert (status["state"], status["jobs"]["started"]) == ("paused", 0)
+    assert "Dependency" in status["note"]

@@ -13,10 +13,10 @@ from tests.system.lab import PROCESS, until
 SLOWLY = f'while [ -e "$HOME/slow" ]; do touch "$HOME/started"; sleep 0.05; done; {PROCESS}'
 
 
-def slow_project(lab, files=10, jobs=2):
+def slow_project(lab, *options, files=10, jobs=2):
     paths = lab.files(files)
     (lab / "slow").touch()
-    project = lab.submit("--jobs", jobs, "--each", lab.script("process", SLOWLY), "{}")["project"]
+    project = lab.submit(*options, "--jobs", jobs, "--each", lab.script("process", SLOWLY), "{}")["project"]
     until(lambda: lab.status(project)["files"]["in_use"] == jobs and (lab / "started").exists())
     return project, [path.name for path in paths]
 
