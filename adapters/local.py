@@ -55,7 +55,7 @@ class LocalAdapter(Adapter):
         flags = dict.fromkeys(option.flag for option in (*spec.directives, *spec.arguments))
         if unknown := [flag for flag in flags if flag not in TAKES_VALUE]:
             raise unknown_option(unknown[0])
-        idle = [flag for flag in flags if flag not in _HONOURED and flag not in ("--quiet", "--wait")]
+        idle = [flag for flag in flags if flag not in _HONOURED and flag not in ("--quiet", "--wait", "--test-only")]
         return [f"jobs run on this host, where {', '.join(idle)} has no effect"] if idle else []
 
     def submit(self, submission: Submission) -> str:

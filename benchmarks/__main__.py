@@ -1,11 +1,23 @@
 """Run benchmarks on a private Slurm, as root: python -m benchmarks [NAME ...]"""
 
+import os
 import sys
 
-from benchmarks import latency, scale, small_files, tape
+from benchmarks import latency, other_workloads, policy, scale, small_files, tape, truth
 
-BENCHMARKS = {"tape": tape.run, "small-files": small_files.run, "latency": latency.run, "scale": scale.run}
+BENCHMARKS = {
+    "tape": tape.run,
+    "small-files": small_files.run,
+    "latency": latency.run,
+    "scale": scale.run,
+    "yardstick": policy.yardstick,
+    "other-workloads": other_workloads.run,
+    "tail": policy.tail,
+    "growth": policy.growth,
+    "truth": truth.run,
+}
 
+os.environ["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
 names = sys.argv[1:] or list(BENCHMARKS)
 if not set(names) <= set(BENCHMARKS):
     sys.exit(f"{__doc__}\nnames: {', '.join(BENCHMARKS)}")

@@ -1,5 +1,6 @@
 """The station's settings, checked. docs/configuration.md describes each."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -11,9 +12,11 @@ from msgspec import Meta, Struct
 from samrm_bs import places, plugins
 from samrm_bs.config_file import read_tables
 from samrm_bs.errors import SamError, shown, suggestion
+from samrm_bs.policy.rules import Bounds, GroupRule, ModeRule, Rules
 from samrm_bs.quantities import Duration, Rate, Size, parse_duration, parse_rate, parse_size
 
 Positive = Annotated[int, Meta(ge=1)]
+Weight = Annotated[float, Meta(ge=1e-6, le=1e20)]
 Command = Annotated[list[str], Meta(min_length=1)]
 S = TypeVar("S", bound=Struct)
 _QUANTITIES: dict[type, Callable[[str], object]] = {Size: parse_size, Rate: parse_rate, Duration: parse_duration}
@@ -53,6 +56,45 @@ class HookSettings(Struct, kw_only=True):
     epilogue: Command | None = None
 
 
+class GroupSettings(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    share: Weight = 1.0
+    members: list[str] | None = None
+    min_slots: Positive | None = None
+    max_slots: Positive | None = None
+    min_cache: Size | None = None
+    max_cache: Size | None = None
+    min_drives: Positive | None = None
+    max_drives: Positive | None = None
+
+    def __post_init__(self) -> None:
+        for resource, bounds in self.rule().bounds.items():
+            if bounds.least > bounds.most:
+                raise ValueError(f"min_{resource} is above max_{resource}")
+
+    def with_share(self, share: float) -> "GroupSettings":
+        return msgspec.structs.replace(self, share=share)
+
+    def rule(self) -> GroupRule:
+        bounds = {
+            resource: Bounds(getattr(self, f"min_{resource}") or 0, getattr(self, f"max_{resource}") or math.inf)
+            for resource in ("slots", "cache", "drives")
+        }
+        return GroupRule(self.share, bounds)
+
+
+class ModeSettings(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    priority: Positive | None = None
+    weight: Weight = 1.0
+    members: list[str] | None = None
+
+
+def policy_rules(
+    cache_bytes: int, drives: dict[str, int], groups: dict[str, GroupSettings], modes: dict[str, ModeSettings]
+) -> Rules:
+    mode_rules = {name: ModeRule(mode.priority or 0, mode.weight) for name, mode in modes.items()}
+    return Rules(cache_bytes, drives, {name: group.rule() for name, group in groups.items()}, mode_rules)
+
+
 class StoreSettings(Struct, kw_only=True):
     """What every store is told. Each kind adds its own keys in a subclass."""
 
@@ -76,6 +118,8 @@ class Config(Struct, kw_only=True):
     batch: dict[str, BatchSettings]
     cache: CacheSettings
     hooks: HookSettings
+    groups: dict[str, GroupSettings]
+    modes: dict[str, ModeSettings]
     stores: dict[str, StoreSettings]
 
     def store_of(self, real_path: str) -> str | None:
@@ -94,7 +138,7 @@ def load_config(path: str | None) -> Config:
 
 
 def _checked(path: str | None, tables: dict[str, Any]) -> Config:
-    _reject_unknown(tables, ["station", "batch", "cache", "hooks", "stores"], "at the top")
+    _reject_unknown(tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes"], "at the top")
     station = _section(tables.get("station", {}), StationSettings, "station")
     station.state_dir = places.state_dir(path, station.state_dir)
     if station.listen is not None:
@@ -115,6 +159,8 @@ def _checked(path: str | None, tables: dict[str, Any]) -> Config:
         batch=batch,
         cache=cache,
         hooks=_section(tables.get("hooks", {}), HookSettings, "hooks"),
+        groups={n: _section(table, GroupSettings, f"groups.{n}") for n, table in _named(tables, "groups").items()},
+        modes={n: _section(table, ModeSettings, f"modes.{n}") for n, table in _named(tables, "modes").items()},
         stores=dict(sorted(stores.items(), key=lambda item: -len(item[1].root))),  # the innermost root owns
     )
 
@@ -157,7 +203,7 @@ def _section(table: object, shape: type[S], name: str) -> S:
         raise SamError(f"{name} must be a section, [{name}]")
     _reject_unknown(table, list(shape.__struct_fields__), f"in [{name}]")
     try:
-        return msgspec.convert(table, shape, dec_hook=_quantity)
+        return msgspec.convert(table, shape, dec_hook=quantity)
     except msgspec.ValidationError as error:
         raise SamError(f"[{name}]: {str(error).replace('`$.', '`')}") from None
 
@@ -168,7 +214,7 @@ def _reject_unknown(table: dict[str, Any], valid: list[str], where: str) -> None
             raise SamError(f"unknown key {key!r} {where}{suggestion(key, valid)}")
 
 
-def _quantity(shape: type, value: object) -> object:
+def quantity(shape: type, value: object) -> object:
     try:
         return _QUANTITIES[shape](str(value))
     except SamError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 ENVIRONMENT_FD = 9  # the job's script leaves its original environment here, in base64
+PARTS_FILE = "parts.json"  # for each part of a repeatable project: its units' indexes and numbers of files
 
 
 class ArrayPlan(TypedDict):
@@ -22,6 +23,7 @@ class Plan(TypedDict):
     name: str
     done_at_release: bool
     lists_files: bool
+    repeatable: bool
     shared: list[tuple[str, tuple[int, int]]]  # each --with as typed, its first file, and that file's depth
     prologues: list[list[str]]
     epilogues: list[list[str]]

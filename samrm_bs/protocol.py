@@ -52,6 +52,7 @@ class Registration(Struct, kw_only=True):
     group: str | None = None
     mode: str | None = None
     paused: bool = False
+    in_parts: bool = False
 
 
 class Revision(Struct):
@@ -89,6 +90,7 @@ class Exchange(Struct):
 
     results: list[Result] = []
     lease: Natural | None = None
+    startup_s: Seconds | None = None  # given once: from getting its slot to its first work
 
 
 class Ending(Struct, kw_only=True):

@@ -20,7 +20,7 @@ def decode(text: str | bytes, shape: type[T]) -> T:
 
 
 def plain(value: object) -> Any:
-    return msgspec.to_builtins(value, enc_hook=float)  # the hook meets only Duration, a kind of float
+    return msgspec.to_builtins(value, enc_hook=lambda quantity: quantity + 0)  # a Size or Duration as a bare number
 
 
 def typed(value: object, shape: type[T]) -> T:

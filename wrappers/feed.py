@@ -46,12 +46,14 @@ class Feed:
         self._journal: int | None = None
         self._shared: list[tuple[str, int | None]] = []
         self._lease, self._spoke = 0, time.monotonic()
-        self._is_dry = self._has_left = False
+        self._is_dry = self._has_left = self._has_told_startup = False
+        self._slot_began = 0.0
+        self._startup: float | None = None
 
     def join(self, facts: dict[str, Any]) -> dict[str, Any]:
         welcome: dict[str, Any] = self._call("join", facts | {"nonce": os.urandom(8).hex()}, JOIN_PATIENCE)
         if not welcome["refusal"]:
-            self._shared = welcome["shared"]
+            self._shared, self._slot_began = welcome["shared"], time.monotonic() - facts["age_s"]
             threading.Thread(target=self._speak_up, args=[welcome["heartbeat_s"]], daemon=True).start()
         return welcome
 
@@ -71,6 +73,8 @@ class Feed:
         self._write(result)
         if outcome != "started":
             self._unsent.append(result)
+        elif self._startup is None:
+            self._startup = time.monotonic() - self._slot_began
 
     def leave(self, ending: dict[str, Any]) -> None:
         self._write({"ending": ending})
@@ -102,7 +106,9 @@ class Feed:
 
     def _exchange(self, lease: int | None, patience: float) -> Any:
         results = list(self._unsent.copy())
-        answer = self._call("exchange", {"results": results, "lease": lease}, patience)
+        startup = None if self._has_told_startup else self._startup
+        answer = self._call("exchange", {"results": results, "lease": lease, "startup_s": startup}, patience)
+        self._has_told_startup |= lease is not None and startup is not None
         for _ in results:
             self._unsent.popleft()
         self._spoke = time.monotonic()

@@ -16,8 +16,9 @@ from samrm_bs.client.transport import Connection
 from samrm_bs.errors import NotFound, SamError
 from samrm_bs.plan import ENVIRONMENT_FD, Plan
 
-from .feed import Feed
+from .feed import Feed, Unit
 from .loop import Loop
+from .parts import Part
 from .per_unit import run_units
 from .runner import Runner
 from .setting import Setting
@@ -65,6 +66,8 @@ def _work(feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
     first = feed.take()
     if first is None:
         return {"exit_code": 0}
+    if setting.plan["repeatable"]:
+        setting.env = setting.with_variables({"SAM_PART": str(first.number)})
     for hook in setting.plan["prologues"]:
         run = runner.run(hook, setting.env)
         if run.exit_code or run.interrupted:
@@ -72,8 +75,7 @@ def _work(feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
             ending = {"exit_code": run.exit_code, "fruitless": not run.interrupted, "error": error}
             break
     else:
-        is_loop = setting.plan["kind"] == "loop"
-        ending = Loop(first, feed, runner, setting).run() if is_loop else run_units(first, feed, runner, setting)
+        ending = _run_program(first, feed, runner, setting)
     code = ending["exit_code"]
     assert isinstance(code, int)
     for hook in setting.plan["epilogues"]:
@@ -82,6 +84,19 @@ def _work(feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
             print(f"samrm: the epilogue {hook[0]} exited with {run.exit_code}", file=sys.stderr)
     if feed.trouble:
         print(f"samrm: {feed.trouble}", file=sys.stderr)
+    return ending
+
+
+def _run_program(first: Unit, feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
+    part = Part(first, feed, os.path.dirname(feed.folder)) if setting.plan["repeatable"] else None
+    if part:
+        first = part.take() or first
+    if setting.plan["kind"] == "loop":
+        ending = Loop(first, part or feed, runner, setting).run()
+    else:
+        ending = run_units(first, part or feed, runner, setting)
+    if part:
+        part.close(ending)
     return ending
 
 

@@ -13,6 +13,7 @@ from samrm_bs import places
 from samrm_bs.client.job_socket import END_OF_FILES, TROUBLE
 
 from .feed import Feed, Unit
+from .parts import Part
 from .runner import Run, Runner
 from .setting import Setting
 
@@ -24,7 +25,7 @@ UNFINISHED = "the program exited without finishing it; a file is finished by the
 
 
 class Loop:
-    def __init__(self, first: Unit, feed: Feed, runner: Runner, setting: Setting) -> None:
+    def __init__(self, first: Unit, feed: Feed | Part, runner: Runner, setting: Setting) -> None:
         self._first: Unit | None = first
         self._feed = feed
         self._runner = runner

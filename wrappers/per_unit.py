@@ -12,16 +12,19 @@ from samrm_bs.jobspec import log_names
 from samrm_bs.plan import ArrayPlan
 
 from .feed import Feed, Unit
+from .parts import Part
 from .runner import Run, Runner
 from .setting import Setting
 
 
-def run_units(first: Unit, feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
+def run_units(first: Unit, feed: Feed | Part, runner: Runner, setting: Setting) -> dict[str, Any]:
     """Return the job's ending. Its exit code is that of the last run that failed."""
     unit: Unit | None = first
     exit_code = 0
     while unit is not None:
         feed.report(unit, "started")
+        with contextlib.suppress(OSError):
+            os.lseek(0, 0, os.SEEK_SET)  # each run gets the whole of --input
         run, log = _run_unit(unit, runner, setting)
         facts: dict[str, Any] = {"seconds": run.seconds, "log": log}
         if run.interrupted:

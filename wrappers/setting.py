@@ -9,7 +9,7 @@ from typing import Any
 from samrm_bs.plan import Plan
 
 # A job that was submitted from inside another must not see that one's.
-_OURS = (b"SAM_FILE", b"SAM_FILES", b"SAM_INDEX", b"SAM_WITH", b"SAM_EXIT_CODE", b"SAMRM_JOB_SOCKET")
+_OURS = (b"SAM_FILE", b"SAM_FILES", b"SAM_INDEX", b"SAM_PART", b"SAM_WITH", b"SAM_EXIT_CODE", b"SAMRM_JOB_SOCKET")
 
 
 class Setting:

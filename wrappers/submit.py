@@ -54,7 +54,8 @@ def _run() -> int:
     status = submit(request, station)
     _notify(request.notices)
     if status["project"] is None:
-        _announce(request, status["job"], f"Submitted batch job {status['job'].replace(';', ' on cluster ')}")
+        if status["job"]:
+            _announce(request, status["job"], f"Submitted batch job {status['job'].replace(';', ' on cluster ')}")
         if request.options.json:
             print(json.dumps(status))
         return int(status["exit_code"])

@@ -8,7 +8,7 @@ from collections import deque
 from samrm_bs import places, wire
 from samrm_bs.batch.interface import JobStatus
 from samrm_bs.protocol import Ending, Result
-from samrm_bs.spool import ProjectSpool
+from samrm_bs.spool import ProjectSpool, Recipe
 
 JOURNAL_LINES_READ = 5000  # far more than a job can have left unreported
 
@@ -33,13 +33,15 @@ def read_journal(spool: ProjectSpool, job: int) -> tuple[list[Result], Ending | 
     return results, ending
 
 
-def ending_of(spool: ProjectSpool, job: int, status: JobStatus | None) -> Ending:
+def ending_of(spool: ProjectSpool, recipe: Recipe, job: int, status: JobStatus | None) -> Ending:
+    spec = recipe.request.spec
+    output = os.path.join(recipe.context.directory, spec.directory or "", spec.stdout or "")
     journal = read_journal(spool, job)
     results, ending = journal or ([], None)
     if ending is None:
         detail = status.detail if status else "it vanished from the batch system"
         never_began = journal is None and status is not None and status.failed_by_itself
-        hint = f"; check that workers can write its output and can see {spool.folder}" if never_began else ""
+        hint = f"; check that workers can write to {output} and can see {spool.folder}" if never_began else ""
         ending = Ending(interrupted=True, fruitless=never_began, error=f"the job ended without a word: {detail}{hint}")
     ending.results = results
     return ending

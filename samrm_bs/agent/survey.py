@@ -77,5 +77,5 @@ class Survey:
             job.missing_since, job.missing_polls = None, 0
 
     def _ended(self, job: Tracked, status: JobStatus | None, missing_for: float | None = None) -> None:
-        ending = None if job.order.want == "gone" else endings.ending_of(job.spool, job.order.job, status)
+        ending = None if job.order.want == "gone" else endings.ending_of(job.spool, job.recipe, job.order.job, status)
         self.reports.append((job, JobReport(job=job.order.job, event="ended", ending=ending, missing_s=missing_for)))

@@ -36,6 +36,9 @@ def guarded(program: str, run: Callable[[], int]) -> int:
     except (SamError, OSError) as error:
         print(f"{program}: {cause(error) if isinstance(error, OSError) else error}", file=sys.stderr)
         return error.EXIT_CODE if isinstance(error, AlreadyRunning) else 1
+    except UnicodeEncodeError as error:
+        print(f"{program}: {error.object!a} cannot be written in this locale; use a UTF-8 one", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
 

@@ -8,6 +8,7 @@ from samrm_bs.client.station import StationClient
 from samrm_bs.config import Config
 from samrm_bs.errors import NotFound, SamError, shown
 from samrm_bs.jobspec.dataset import DatasetReader
+from samrm_bs.jobspec.options import Options
 from samrm_bs.jobspec.request import Request
 from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, ListedFile, ListedUnit
 
@@ -19,7 +20,13 @@ def gather_units(request: Request, config: Config, station: StationClient) -> li
     shift = int(array is not None and array[0] == 0)
     lines = None if array is None else {index + shift for index in array}
     if os.path.lexists(dataset):
-        units = DatasetReader(config, request.notices).units(dataset, lines)
+        reader = DatasetReader(config, request.notices)
+        units = reader.units(dataset, lines)
+        may_count_lines = reader.counted_rows and array and array[0] > 1 and not request.asks_for_its_file()
+        if may_count_lines and any(file.source for unit in units for file in unit.files):
+            raise SamError(
+                'it is unclear whether --array counts the header of the CSV file; use "$SAM_FILE" in the script'
+            )
     else:
         units = [unit for unit in _defined(dataset, station) if lines is None or unit.index in lines]
     if not units:
@@ -31,6 +38,14 @@ def gather_units(request: Request, config: Config, station: StationClient) -> li
     for unit in units:
         unit.index -= shift
     return units
+
+
+def into_parts(units: list[ListedUnit], options: Options) -> list[list[ListedUnit]]:
+    """Cut the dataset, in its own order, into parts that depend on nothing but the list and the options."""
+    if size := options.files_per_job:
+        return [units[first : first + size] for first in range(0, len(units), size)]
+    count = min(options.jobs or 1, len(units))
+    return [units[part * len(units) // count : (part + 1) * len(units) // count] for part in range(count)]
 
 
 def _defined(name: str, station: StationClient) -> list[ListedUnit]:

@@ -46,6 +46,7 @@ def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Co
         name=request.name,
         done_at_release=options.done_at == "release",
         lists_files=recipe.has_groups or request.kind == "whole",
+        repeatable=options.in_parts,
         shared=list(zip(options.shared, recipe.shared_depths, strict=True)),
         prologues=[hook for hook in (config.hooks.prologue, options.prologue) if hook],
         epilogues=[hook for hook in (options.epilogue, config.hooks.epilogue) if hook],

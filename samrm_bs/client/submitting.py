@@ -12,15 +12,16 @@ import msgspec
 
 from samrm_bs import places, wire
 from samrm_bs.batch.choice import adapter_class, choose_batch
-from samrm_bs.batch.interface import Adapter, Context
+from samrm_bs.batch.interface import Adapter, Context, Submission
 from samrm_bs.client import gathering, saving
 from samrm_bs.client.station import StationClient, private_folder, project_path
 from samrm_bs.client.waiting import leave_state
-from samrm_bs.config import BatchSettings, load_config
+from samrm_bs.config import BatchSettings, Config, load_config
 from samrm_bs.errors import SamError, StationDown, cause, shown
 from samrm_bs.jobspec.options import OPTIONS, Words
 from samrm_bs.jobspec.request import Program, Request, combine, named_program
-from samrm_bs.protocol import Registration, Revision, Terms
+from samrm_bs.plan import PARTS_FILE
+from samrm_bs.protocol import ListedUnit, Registration, Revision, Terms
 from samrm_bs.spool import ProjectSpool, Recipe
 
 DEFAULT_ATTEMPTS = 3
@@ -35,6 +36,9 @@ def submit(request: Request, station: StationClient) -> dict[str, Any]:
     config, context = load_config(station.config_path), saving.present_context()
     batch, settings = choose_batch(config, request.options.adapter, context.env)
     adapter = _reviewing_adapter(request, settings, context)
+    if request.has_native("--test-only"):
+        _test_only(request, config, station, adapter, context)
+        return {"project": None, "job": None, "exit_code": 0}
     is_plain = request.options.dataset is None
     if is_plain and (handed_over := adapter.submit_as_is(request.program, request.spec, request.options.wait)):
         return {"project": None, "job": handed_over[0], "exit_code": handed_over[1]}
@@ -54,9 +58,15 @@ def submit(request: Request, station: StationClient) -> dict[str, Any]:
         shared_depths=depths,
         has_groups=any(len(unit.files) > 1 for unit in units),
     )
+    parts = gathering.into_parts(units, request.options) if request.options.in_parts else []
+    if parts:
+        units = [
+            ListedUnit(number, [file for unit in part for file in unit.files]) for number, part in enumerate(parts)
+        ]
     registration = Registration(
         title=os.path.splitext(request.name)[0],
         kind=request.kind,
+        in_parts=bool(parts),
         terms=_terms(request, settings, adapter, 1),
         units=units,
         shared=shared,
@@ -70,6 +80,9 @@ def submit(request: Request, station: StationClient) -> dict[str, Any]:
     )
     try:
         places.write_whole(os.path.join(private_folder(spool.folder), "token"), token)
+        if parts:
+            members = [[(unit.index, len(unit.files)) for unit in part] for part in parts]
+            places.write_whole(os.path.join(spool.folder, PARTS_FILE), wire.encode(members))
         saving.save_revision(spool, 1, recipe, config, adapter.abilities.job_id_variable)
         station.ensure_agent()
         status = station.call("POST", "/v1/projects", wire.encode(registration), CHECKING_SECONDS)
@@ -79,6 +92,15 @@ def submit(request: Request, station: StationClient) -> dict[str, Any]:
         shutil.rmtree(spool.folder, ignore_errors=True)
         raise
     return leave_state(station, status)
+
+
+def _test_only(request: Request, config: Config, station: StationClient, adapter: Adapter, context: Context) -> None:
+    gathering.gather_units(request, config, station)
+    with tempfile.NamedTemporaryFile() as script:
+        facts: dict[str, Any] = {"tag": "trial-0", "script_path": script.name, "body": "exit\n", "name": request.name}
+        logs: dict[str, Any] = {"stdout": os.devnull, "stderr": None, "append_output": True}
+        adapter.try_out(Submission(**facts, **logs, spec=request.spec, context=context, held=False))
+    request.notices.append("the dataset can be read and the options are accepted; nothing was submitted")
 
 
 def revise(station: StationClient, name: str, words: Words, *, recover: bool) -> dict[str, Any]:

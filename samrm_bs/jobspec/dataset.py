@@ -3,7 +3,7 @@
 import functools
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from samrm_bs.config import Config
 from samrm_bs.errors import SamError, cause, shown
@@ -15,6 +15,7 @@ class DatasetReader:
     def __init__(self, config: Config, notices: list[str]) -> None:
         self._config = config
         self._notices = notices
+        self.counted_rows = False  # array indexes were taken as rows of a table, which are not its lines
         self._real_folder = functools.cache(os.path.realpath)
 
     def units(self, dataset: str, only: set[int] | None = None) -> list[ListedUnit]:
@@ -22,7 +23,9 @@ class DatasetReader:
         try:
             is_folder = os.path.isdir(dataset)
             rows = directory_rows(os.path.abspath(dataset), self._notices) if is_folder else file_rows(dataset)
-            units = self._grouped(row for row in rows if only is None or row.index_ in only)
+            if only is not None:
+                rows = self._selected(list(rows), only)
+            units = self._grouped(rows)
         except OSError as error:
             raise SamError(f"cannot read the dataset: {cause(error)}") from None
         except SamError as error:
@@ -30,6 +33,13 @@ class DatasetReader:
         if not units and only is None:
             raise SamError(f"the dataset {shown(dataset)} is empty")
         return units
+
+    def _selected(self, rows: list[Row], indexes: set[int]) -> Iterator[Row]:
+        is_table = any(row.line not in (None, row.index_) for row in rows)
+        if is_table and indexes == {row.line for row in rows}:
+            return (row._replace(index_=row.line or 0) for row in rows)
+        self.counted_rows = is_table
+        return (row for row in rows if row.index_ in indexes)
 
     def shared_input(self, path: str) -> list[ListedFile]:
         """Return the file, or the files below the folder, that --with names."""

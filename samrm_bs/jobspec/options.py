@@ -11,7 +11,7 @@ from msgspec import Struct
 from samrm_bs.errors import SamError, suggestion
 from samrm_bs.jobspec import slurm_syntax
 from samrm_bs.jobspec.model import NativeOption
-from samrm_bs.protocol import MOST_ATTEMPTS, MOST_JOBS
+from samrm_bs.protocol import MOST_ATTEMPTS, MOST_FILES, MOST_JOBS
 
 DIALECTS = ("slurm", "pbs", "torque", "sge", "lsf", "htcondor")
 
@@ -22,6 +22,8 @@ class Options(Struct, kw_only=True, omit_defaults=True):
     each: bool = False
     whole: bool = False
     done_at: str | None = None
+    repeatable: bool = False
+    files_per_job: int | None = None
     shared: list[str] = []
     attempts: int | None = None
     complete_at: float | None = None
@@ -34,6 +36,10 @@ class Options(Struct, kw_only=True, omit_defaults=True):
     wait: bool = False
     json: bool = False
     dry_run: bool = False
+
+    @property
+    def in_parts(self) -> bool:
+        return self.repeatable or self.files_per_job is not None
 
 
 def _count_up_to(most: int) -> Callable[[str], int]:
@@ -84,6 +90,8 @@ OPTIONS = {
     "--each": Option("each", "", bool, "run the command once for each file; {} and $SAM_FILE are its path"),
     "--whole": Option("whole", "", bool, "run one job with all files, listed in the file $SAM_FILES"),
     "--done-at": Option("done_at", "release|exit", _one_of("release", "exit"), "when a loop's file counts as done"),
+    "--repeatable": Option("repeatable", "", bool, "give each job a fixed part of the dataset, numbered in $SAM_PART"),
+    "--files-per-job": Option("files_per_job", "N", _count_up_to(MOST_FILES), "--repeatable, with parts of this size"),
     "--with": Option("shared", "PATH", _text, "an input that every job needs, found at $SAM_WITH"),
     "--attempts": Option("attempts", "N", _count_up_to(MOST_ATTEMPTS), "tries for each file (default 3)"),
     "--complete-at": Option("complete_at", "P%", _percentage, "end the project when this share of files is done"),

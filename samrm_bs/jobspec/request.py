@@ -1,5 +1,6 @@
 """Everything that one call of sam-submit asks for: its command line and its script together."""
 
+import difflib
 import os
 import re
 import sys
@@ -11,12 +12,24 @@ from msgspec import Struct
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec import slurm_meaning
 from samrm_bs.jobspec.model import JobSpec, NativeOption
-from samrm_bs.jobspec.options import OPTIONS, Options, Words
+from samrm_bs.jobspec.options import OPTIONS, Options, Words, unknown_option
 from samrm_bs.jobspec.script import Directives, Script, read_directives, read_script
+from samrm_bs.jobspec.slurm_syntax import TAKES_VALUE
 from samrm_bs.protocol import Kind
 
-_NEED_A_DATASET = ("each", "whole", "done_at", "shared", "complete_at", "jobs", "attempts", "prologue", "epilogue")
-_MEAN_OURS = {"--wait": "wait", "--test-only": "dry_run"}
+_NEED_A_DATASET = (
+    "each",
+    "whole",
+    "done_at",
+    "shared",
+    "complete_at",
+    "jobs",
+    "attempts",
+    "prologue",
+    "epilogue",
+    "repeatable",
+    "files_per_job",
+)
 
 
 class Program(Struct):
@@ -84,7 +97,8 @@ def read_request(words: Words, env: Mapping[str, str]) -> Request:
 def combine(program: Program, typed: dict[str, Any], native: list[NativeOption], env: Mapping[str, str]) -> Request:
     header = read_directives(program.script) if program.script else Directives({}, [], [])
     ours = header.ours | typed
-    ours |= {_MEAN_OURS[option.flag]: True for option in (*header.native, *native) if option.flag in _MEAN_OURS}
+    if any(option.flag == "--wait" for option in (*header.native, *native)):
+        ours["wait"] = True
     options = Options(**ours)
     if options.dialect not in (None, "slurm"):
         raise SamError(f"the dialect {options.dialect} is not supported; only slurm is")
@@ -92,11 +106,16 @@ def combine(program: Program, typed: dict[str, Any], native: list[NativeOption],
     spec = slurm_meaning.describe(header.native, arguments, env)
     request = Request(program=program, typed=typed, options=options, spec=spec, notices=header.notices)
     _refuse_contradictions(request)
+    if program.script and (late := [word for word in program.words if word.partition("=")[0] in OPTIONS]):
+        request.notices.append(f"{late[0]} follows the script, so it is the script's own argument")
     return request
 
 
 def _refuse_contradictions(request: Request) -> None:
     options = request.options
+    for native in (*request.spec.directives, *request.spec.arguments):
+        if native.flag not in TAKES_VALUE and difflib.get_close_matches(native.flag, OPTIONS, cutoff=0.87):
+            raise unknown_option(native.flag)
     if options.dataset is None:
         for flag, option in OPTIONS.items():
             if option.field in _NEED_A_DATASET and getattr(options, option.field):
@@ -104,6 +123,10 @@ def _refuse_contradictions(request: Request) -> None:
         return
     if options.whole and (options.each or request.spec.array is not None):
         raise SamError(f"--whole cannot be given together with {'--each' if options.each else '--array'}")
+    if options.in_parts and (options.whole or options.done_at):
+        raise SamError(f"--repeatable cannot be given together with {'--whole' if options.whole else '--done-at'}")
+    if options.repeatable and not (options.jobs or options.files_per_job):
+        raise SamError("--repeatable needs --jobs or --files-per-job, which fix the parts")
     if options.done_at and request.kind != "loop":
         raise SamError("--done-at is for programs that ask for files themselves, not for --each, --whole or --array")
     if request.kind in ("loop", "whole") and "{}" in request.program.words:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 from samrm_bs.policy.messages import Action, Evict, FileFacts, Forget
-from samrm_bs.policy.model import SHARED, File, FileState, Project, Store, Unit, UnitState, Volume
+from samrm_bs.policy.model import SHARED, Backlog, File, FileState, Project, Store, Unit, UnitState, Volume
 
 _CLAIMING = (UnitState.COMING, UnitState.READY, UnitState.LEASED)
 _IN_FLIGHT = (FileState.RESERVED, FileState.REQUESTED)
@@ -24,7 +24,9 @@ class Cache:
         self.files: dict[str, File] = {}
         self.used = 0
         self.spare: OrderedDict[File, None] = OrderedDict()  # on disk and unclaimed, oldest first
+        self.spare_but_wanted: OrderedDict[File, None] = OrderedDict()  # as by a paused project; these go last
         self.spare_bytes = 0
+        self.has_news = False  # of shared inputs, or of units that want space
         self.touched: dict[Project, None] = {}
         self.now = 0.0
         self._actions = actions
@@ -46,14 +48,18 @@ class Cache:
         unit = Unit(project, index, tuple(dict.fromkeys(map(self.file, facts))))
         for file in unit.files:
             file.units.append(unit)
+            unit.size += file.size
             unit.absent += file.state is FileState.ABSENT
             unit.missing += file.state is not FileState.PRESENT
         return unit
 
     def drop_unit(self, unit: Unit) -> None:
-        self.move(unit, UnitState.ASIDE)
         for file in unit.files:
             file.units.remove(unit)
+        self.move(unit, UnitState.ASIDE)
+        for file in unit.files:
+            if not file.units and file in self.spare_but_wanted:
+                self.spare[file] = self.spare_but_wanted.pop(file)
             self._forget_if_unused(file)
 
     def queue(self, unit: Unit) -> None:
@@ -65,7 +71,7 @@ class Cache:
 
     def cost(self, unit: Unit) -> int:
         """Return the room that reserving this unit would take."""
-        return sum(file.size for file in unit.files if file.state is FileState.ABSENT or file in self.spare)
+        return sum(file.size for file in unit.files if file.state is FileState.ABSENT or self._is_spare(file))
 
     def reserve(self, unit: Unit) -> None:
         """Give space to all files of a unit whose cost is within the room."""
@@ -79,9 +85,10 @@ class Cache:
         self._claim(unit.files, -1)
 
     def make_space(self, size: int) -> None:
-        while self.used + size > self.capacity and self.spare:
-            victim = next(iter(self.spare))
-            self._actions.append(Evict(victim.key))
+        while self.used + size > self.capacity and (self.spare or self.spare_but_wanted):
+            victim = next(iter(self.spare or self.spare_but_wanted))
+            reason = "no project wants it" if self.spare else "no project can use it soon"
+            self._actions.append(Evict(victim.key, reason))
             self.set_state(victim, FileState.ABSENT)
 
     def set_state(self, file: File, state: FileState) -> None:
@@ -106,59 +113,85 @@ class Cache:
         project = unit.project
         self._leave(unit)
         change = (state in _CLAIMING) - (unit.state in _CLAIMING)
-        unit.state = state
-        self._enter(unit)
+        was, unit.state = unit.state, state
+        self._enter(unit, was)
         self.touched[project] = None
+        if unit.index == SHARED:
+            self.has_news = True
         if change:
             self._claim(unit.files, change)
-            project.claimed_bytes += change * unit.size
+            if change > 0:
+                unit.charge = sum(file.size / len(file.units) for file in unit.files)
+            project.charged_bytes += change * unit.charge
             if unit.index != SHARED:
                 project.claimed += change
                 if not project.claimed:
                     project.waiting_since = self.now
 
     def _leave(self, unit: Unit) -> None:
-        project, volume = unit.project, unit.volume
+        project, first, unit.first = unit.project, unit.first, None
         if unit.state is UnitState.READY:
             project.ready.pop(unit.index, None)
-        elif volume is not None:
-            counts = project.wanted if unit.state is UnitState.WANTED else project.coming
-            counts[volume] -= 1
-            if not counts[volume]:
-                del counts[volume]
-                if unit.state is UnitState.WANTED:
-                    del volume.backlog[project]
-            unit.volume = None
+        elif first is not None and unit.state is UnitState.WANTED:
+            self._count_wanted(unit, first, -1)
+            if not project.wanted[first.volume].units:
+                del project.wanted[first.volume], first.volume.backlog[project]
+                if not first.volume.backlog:
+                    del first.volume.store.wanted[first.volume]
+        elif first is not None:
+            project.coming[first.volume] -= 1
+            if not project.coming[first.volume]:
+                del project.coming[first.volume]
 
-    def _enter(self, unit: Unit) -> None:
+    def _enter(self, unit: Unit, was: UnitState) -> None:
         project = unit.project
         if unit.state is UnitState.READY and unit.index != SHARED:
             if not project.ready:
                 project.waiting_since = self.now
             project.ready[unit.index] = unit
+            project.arrivals += was is UnitState.COMING
         elif unit.state is UnitState.WANTED:
-            first = next(file for file in unit.files if file.state is FileState.ABSENT)
-            unit.volume = first.volume
-            project.wanted[first.volume] = project.wanted.get(first.volume, 0) + 1
-            entry = (first.position, first.key, next(self._serial), unit)
-            heapq.heappush(first.volume.backlog.setdefault(project, []), entry)
+            first = unit.first = next(file for file in unit.files if file.state is FileState.ABSENT)
+            if first.volume not in project.wanted:
+                project.wanted[first.volume] = first.volume.backlog[project] = Backlog()
+                first.volume.store.wanted[first.volume] = None
+                self.has_news = True
+            self._count_wanted(unit, first, 1)
+            heapq.heappush(project.wanted[first.volume].heap, (first.position, first.key, next(self._serial), unit))
         elif unit.state is UnitState.COMING:
-            unit.volume = next(file for file in unit.files if file.state is not FileState.PRESENT).volume
-            project.coming[unit.volume] = project.coming.get(unit.volume, 0) + 1
+            first = unit.first = next(file for file in unit.files if file.state is not FileState.PRESENT)
+            project.coming[first.volume] = project.coming.get(first.volume, 0) + 1
+
+    @staticmethod
+    def _count_wanted(unit: Unit, first: File, change: int) -> None:
+        project, backlog = unit.project, unit.project.wanted[first.volume]
+        backlog.units += change
+        backlog.size += change * unit.size
+        project.wanted_units += change
+        project.wanted_bytes += change * unit.size
+        first.wants += change
+        if first.wants == (change > 0):
+            first.volume.wanted_files += change
+            first.volume.wanted_bytes += change * first.size
 
     def _claim(self, files: Iterable[File], change: int) -> None:
         for file in files:
             file.claims += change
-            self._sort_spare(file)
+            if file.claims == (change > 0):
+                self._sort_spare(file)
+
+    def _is_spare(self, file: File) -> bool:
+        return file in self.spare or file in self.spare_but_wanted
 
     def _sort_spare(self, file: File) -> None:
         is_spare = file.state is FileState.PRESENT and not file.claims
-        if is_spare and file not in self.spare:
-            self.spare[file] = None
-            self.spare_bytes += file.size
-        elif not is_spare and file in self.spare:
-            del self.spare[file]
-            self.spare_bytes -= file.size
+        if is_spare == self._is_spare(file):
+            return
+        if is_spare:
+            (self.spare_but_wanted if file.units else self.spare)[file] = None
+        else:
+            del (self.spare if file in self.spare else self.spare_but_wanted)[file]
+        self.spare_bytes += file.size if is_spare else -file.size
 
     def _forget_if_unused(self, file: File) -> None:
         if file.state is FileState.ABSENT and not file.units:

@@ -1,72 +1,161 @@
 """The one door to the policy: apply events to its picture of the site, then decide."""
 
-from collections.abc import Iterable, Mapping
+import heapq
+import math
+from collections.abc import Iterable
 from typing import assert_never
 
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.feeding import Feeding
-from samrm_bs.policy.model import SHARED, File, FileState, Job, Project, Unit, UnitState
-from samrm_bs.policy.recall import Recall
+from samrm_bs.policy.model import SHARED, Average, File, FileState, Job, Project, Unit, UnitState
+from samrm_bs.policy.outlook import Outlook, survey
+from samrm_bs.policy.recall import Recall, expect_arrivals
+from samrm_bs.policy.rules import ModeRule, Rules
+from samrm_bs.policy.slots import Pool
+from samrm_bs.policy.space import Space
 
-STARVATION_CHECK_SECONDS = 10.0
+FEW_PROJECTS = 16
 
 
 class Policy:
-    def __init__(self, cache_bytes: int, drives: Mapping[str, int]) -> None:
+    """An event costs the same however much work there is, since it touches only its own project and volume.
+
+    Comparing all projects is left to a review. That runs about as often as a job could be replaced, and
+    on news at once if there are few projects, or else when as many events have passed as there are projects.
+    """
+
+    def __init__(self, rules: Rules) -> None:
         self._actions: list[m.Action] = []
-        self.cache = Cache(cache_bytes, drives, self._actions)
+        self.rules = rules
+        self.cache = Cache(rules.cache_bytes, rules.drives, self._actions)
         self.projects: dict[int, Project] = {}
+        self.pools: dict[str, Pool] = {}
+        self.outlook = Outlook()
+        self.recall = Recall(self.cache, rules, self._actions)
+        self.space = Space(self.cache, rules, self.recall)
         self.wake_at: float | None = None  # call handle() by then, even if nothing has happened
         self._jobs: dict[int, Job] = {}
-        self._recall = Recall(self.cache, self._actions)
         self._feeding = Feeding(self.cache, self._actions)
+        self._alarms: list[tuple[float, int]] = []
+        self._alarm_of: dict[int, float] = {}
+        self._reviewed_at: float | None = None
+        self._review_at = math.inf
+        self._last_event_at = 0.0
+        self._events_since_review = 0
+        self._has_news = False
+        self._with_shared_inputs = 0
 
     def handle(self, now: float, events: Iterable[m.Event] = ()) -> list[m.Action]:
         self.cache.now = now
         for event in events:
             self._apply(event)
+            self._events_since_review += 1
+            self._last_event_at = now
         self._decide()
         actions = self._actions.copy()
         self._actions.clear()
         return actions
 
     def _decide(self) -> None:
+        cache = self.cache
+        while self._alarms and self._alarms[0][0] <= cache.now:
+            time, number = heapq.heappop(self._alarms)
+            if self._alarm_of.get(number) == time:
+                del self._alarm_of[number]
+                if number in self.projects:
+                    cache.touched[self.projects[number]] = None
+        if cache.now >= self._review_at:
+            self._review()
+        while True:
+            self.recall.plan()
+            self._feeding.cache_is_full = self.recall.needed_room is not None
+            self._feed_touched()
+            is_affordable = self._events_since_review >= len(self.projects) - FEW_PROJECTS
+            if not ((self._has_news or cache.has_news) and is_affordable):
+                break
+            self._review()
+        if self._has_news or cache.has_news:
+            self._review_at = min(self._review_at, cache.now + self._review_gap())
+        self.wake_at = min(self._review_at, self._alarms[0][0] if self._alarms else math.inf)
+        if self.wake_at == math.inf:
+            self.wake_at = None
+
+    def _feed_touched(self) -> None:
+        touched = self.cache.touched
+        for project in list(touched):
+            if project.id not in self.projects:
+                continue
+            pool, wanted_before = self.pools[project.batch], project.want
+            if project.asking:
+                self._feeding.answer(project, pool)
+            self._feeding.size(project, pool)
+            self._feeding.admit(project)
+            if project.want > project.most_jobs >= wanted_before and (project.priority or not pool.is_full):
+                self._has_news = True
+            if project.yielded and len(project.ready) <= len(project.jobs):
+                project.yielded = False
+                self._set_queued(project.units.values(), project.queued)
+            if project.review_at is not None and project.review_at < self._alarm_of.get(project.id, math.inf):
+                self._alarm_of[project.id] = project.review_at
+                heapq.heappush(self._alarms, (project.review_at, project.id))
+        touched.clear()
+
+    def _review_gap(self) -> float:
+        return min((pool.restart_seconds for pool in self.pools.values() if pool.projects), default=1.0)
+
+    def _review(self) -> None:
         cache, projects = self.cache, self.projects.values()
+        seconds = 0.0 if self._reviewed_at is None else cache.now - self._reviewed_at
         cache.make_space(0)
         self._update_entries()
-        self._recall.plan(projects)
-        while self._update_entries():
-            self._recall.plan(projects)
-        for project in projects:
-            if project in cache.touched or project.review_at is not None:
-                self._feeding.plan(project)
-        cache.touched.clear()
-        times = [project.review_at for project in projects if project.review_at is not None]
-        if any(project.wanted for project in projects):
-            times.append(cache.now + STARVATION_CHECK_SECONDS)
-        self.wake_at = min(times, default=None)
+        self._measure_flows(seconds)
+        self.outlook = outlook = survey(cache, projects, self.pools, self.outlook, seconds)
+        self.space.review(projects, self.pools, seconds, outlook.patience)
+        for chooser in self.recall.choosers.values():
+            chooser.review(projects, outlook, seconds)
+        self.space.serve_out_of_turn(projects, outlook.patience)
+        self.recall.look_again()
+        for pool in self.pools.values():
+            for project in pool.projects:
+                self._feeding.size(project, pool)
+            pool.review(cache.now, seconds)
+            for project in pool.projects:
+                self._feeding.admit(project)
+        self._has_news = cache.has_news = False
+        self._reviewed_at, self._events_since_review = cache.now, 0
+        # While nothing happens, reviews grow rarer.
+        gap = max(self._review_gap(), min((cache.now - self._last_event_at) / 4, outlook.patience / 4))
+        self._review_at = cache.now + gap if any(not p.paused or p.running for p in projects) else math.inf
 
-    def _update_entries(self) -> bool:
-        """Let projects ask for space, shared inputs first. Return whether any has begun or ceased to."""
-        changed = False
-        for project in sorted(self.projects.values(), key=lambda p: (not p.running, not p.paused)):
+    def _measure_flows(self, seconds: float) -> None:
+        for project in self.projects.values():
+            horizon = self.pools[project.batch].job_seconds(project)
+            project.inflow = project.inflow * math.exp(-2 * seconds / horizon) + 2 * project.arrivals / horizon
+            project.arrivals, project.planned = 0, sum(project.coming.values())
+        for store in self.cache.stores.values():
+            expect_arrivals(store, lambda project: self.pools[project.batch].job_seconds(project) * project.stretch)
+
+    def _update_entries(self) -> None:
+        """Let projects ask for space, shared inputs first."""
+        for project in sorted(self.projects.values(), key=lambda p: (not p.running, not p.paused, -p.priority)):
             active = not project.paused or project.running > 0
             entered = active and (project.entered or project.running > 0 or self._is_sure_to_fit(project))
             if entered != project.entered:
-                project.entered, changed = entered, True
+                project.entered = entered
                 self._set_queued([project.shared] if project.shared else [], entered)
             has_shared = project.shared is None or project.shared.state is not UnitState.WANTED
             queued = entered and has_shared and not project.paused
             if queued != project.queued:
-                project.queued, changed = queued, True
+                project.queued, project.yielded = queued, False
                 self._set_queued(project.units.values(), queued)
-        return changed
 
     def _is_sure_to_fit(self, project: Project) -> bool:
         """Shared inputs stay to the end, so too many of them would leave every project stuck."""
         if not project.shared_bytes and not project.largest_unit:
             return True
+        if not self._with_shared_inputs:
+            return project.largest_unit <= self.cache.capacity
         inside = [project, *(other for other in self.projects.values() if other.entered)]
         return sum(p.shared_bytes for p in inside) + max(p.largest_unit for p in inside) <= self.cache.capacity
 
@@ -88,12 +177,15 @@ class Policy:
             case m.JobAsked():
                 job = self._jobs[event.job]
                 job.seconds_left = event.seconds_left
+                if event.startup is not None:
+                    job.project.startup.add(event.startup)
+                    self.pools[job.project.batch].startup.add(event.startup)
                 if job.id in job.project.jobs and job not in job.project.asking:
                     job.asked_at = self.cache.now
                     job.project.asking.append(job)
                     self.cache.touched[job.project] = None
             case m.FileStaged():
-                self._recall.file_ended(self.cache.files[event.key], staged=True)
+                self.recall.file_ended(self.cache.files[event.key], staged=True)
                 self.cache.set_state(self.cache.files[event.key], FileState.PRESENT)
             case m.FileFailed():
                 self._file_failed(self.cache.files[event.key])
@@ -112,17 +204,28 @@ class Policy:
             case m.ProjectChanged():
                 project = self.projects[event.project]
                 project.max_jobs, project.paused = event.max_jobs, event.paused
-                project.waiting_since = self.cache.now
+                project.waiting_since, self._has_news = self.cache.now, True
                 self.cache.touched[project] = None
             case m.ProjectRemoved():
                 project = self.projects.pop(event.project)
+                del self.pools[project.batch].projects[project]
+                self._with_shared_inputs -= project.shared is not None
+                self._has_news = True
                 for unit in [*project.units.values(), *([project.shared] if project.shared else [])]:
                     self.cache.drop_unit(unit)
             case _:
                 assert_never(event)
 
     def _project_added(self, event: m.ProjectAdded) -> None:
-        project = Project(event.project, event.max_jobs, event.proven, self.cache.now)
+        priority, now = self.rules.modes.get(event.owner.mode, ModeRule()).priority, self.cache.now
+        project = Project(event.project, event.max_jobs, event.proven, event.owner, priority, event.batch, now, now)
+        if event.batch not in self.pools:
+            self.pools[event.batch] = Pool(self.rules)
+        self.pools[event.batch].projects[project] = None
+        self._with_shared_inputs += bool(event.shared)
+        self._has_news = True
+        if priority:
+            self._review_at = now
         if event.shared:
             project.shared = self.cache.new_unit(project, SHARED, event.shared)
             project.shared_bytes = project.shared.size
@@ -133,27 +236,26 @@ class Policy:
             unit = project.units[facts.index] = self.cache.new_unit(project, facts.index, facts.files)
             project.largest_unit = max(project.largest_unit, unit.size)
             self._put_back(unit, project.queued)
+        project.tail_until = 0.0
 
     def _file_failed(self, file: File) -> None:
-        self._recall.file_ended(file, staged=False)
+        self.recall.file_ended(file, staged=False)
         doomed = [unit for unit in file.units if unit.state is UnitState.COMING]
         self.cache.set_state(file, FileState.ABSENT)
         for unit in doomed:
             project = unit.project
             self._actions.append(m.Abandon(project.id, None if unit is project.shared else unit.index, file.key))
             if unit is project.shared:
-                project.paused = True
+                project.paused = self._has_news = True
             else:
                 self.cache.drop_unit(project.units.pop(unit.index))
 
     def _job_started(self, event: m.JobStarted) -> None:
         project = self.projects[event.project]
-        job = self._jobs[event.job] = project.jobs[event.job] = Job(event.job, project)
+        job = self._jobs[event.job] = project.jobs[event.job] = Job(event.job, project, self.cache.now, event.node)
         project.running += 1
-        project.yielded = False
-        if (wait := event.queue_wait) is not None:
-            project.queue_wait.add(wait)
-            project.shortest_queue_wait = min(wait, project.shortest_queue_wait or wait)
+        project.busy += bool(event.holding)
+        self.pools[project.batch].job_started(project, self.cache.now)
         for index in event.holding:
             job.units[index] = project.units[index]
             job.has_worked = True
@@ -163,10 +265,17 @@ class Policy:
     def _unit_ended(self, event: m.UnitEnded) -> None:
         job = self._jobs[event.job]
         project, unit = job.project, job.units.pop(event.index)
+        project.busy -= not job.units
         if event.seconds is not None:
+            self._has_news |= not project.proven
             project.proven = True
-            project.unit_seconds.add(event.seconds)
+            for average in (project.unit_seconds, job.unit_seconds, self.pools[project.batch].unit_seconds):
+                average.add(event.seconds)
+            if job.node:
+                project.node_seconds.setdefault(job.node, Average()).add(event.seconds)
             project.slowest_seconds = max(event.seconds, 0.98 * project.slowest_seconds)
+        elif not project.proven:
+            self._has_news = True  # a place in its trial has come free
         if event.again:
             self._put_back(unit, project.queued)
         else:
@@ -178,9 +287,11 @@ class Policy:
             self._put_back(unit, project.queued)
         del self._jobs[job.id]
         project.running -= 1
-        if project.jobs.pop(job.id, None):
-            project.allowed = max(0, project.allowed - 1)
-            self._actions.append(m.Allow(project.id, project.allowed))
+        project.busy -= bool(job.units)
+        if job.id in project.jobs:
+            project.tail_until = 0.0
+            self._feeding.let_go(job)
+        self._has_news |= project.paused and not project.running
         if job in project.asking:
             project.asking.remove(job)
         self.cache.touched[project] = None

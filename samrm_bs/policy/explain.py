@@ -1,10 +1,10 @@
 """Say in plain words what a project's files are waiting for."""
 
+from samrm_bs.policy.choosing import may_recall
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.feeding import has_shared_inputs
 from samrm_bs.policy.model import Project
-from samrm_bs.policy.recall import may_recall
-from samrm_bs.quantities import counted, format_size
+from samrm_bs.quantities import counted, format_duration, format_size
 
 
 def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
@@ -17,6 +17,9 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
     if not project.entered:
         return [f"It needs {format_size(project.shared_bytes + project.largest_unit)} of cache at once, and waits "
                 "for projects whose --with inputs fill that space."]  # fmt: skip
+    if project.allowed < project.want:
+        who = ", ".join(f"{part} {name}" for part, name in zip(("mode", "group"), project.owner, strict=False))
+        lines.append(f"It could keep {counted(project.want, 'job')} busy; its share ({who}) allows {project.allowed}.")
     if not has_shared_inputs(project):
         lines.append("No job starts before the --with inputs are on disk.")
     for volume, count in list(project.coming.items())[:10]:
@@ -25,15 +28,17 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
         if volume not in volume.store.open:
             doing = "waiting for a drive"
         lines.append(f"From {where} ({volume.store.name}): {counted(count, noun)} {doing}.")
+    if project.yielded:
+        lines.append("It asks for no more files until its jobs have used these, because others need the cache.")
     if project.wanted:
-        waiting = counted(sum(project.wanted.values()), noun)
+        waiting = counted(project.wanted_units, noun)
         lines.append(f"Not yet requested: {waiting}, {_obstacle(policy, project)}.")
     return lines
 
 
 def _obstacle(policy: Policy, project: Project) -> str:
-    if project.yielded and project.ready:
-        return "because its jobs do not start and other projects need the cache"
+    if project.over_cache_share or project.charged_bytes >= project.cache_allowance:
+        return "because its owner has their share of the cache"
     if not may_recall(project):
         return "until the program has succeeded on one"
     stores = {volume.store for volume in project.wanted}
@@ -41,4 +46,11 @@ def _obstacle(policy: Policy, project: Project) -> str:
         return "because every drive is busy: " + ", ".join(f"{s.name} has drives = {s.drives}" for s in stores)
     cache = policy.cache
     held = format_size(cache.capacity - cache.room)
-    return f"until jobs free cache space: {held} of {format_size(cache.capacity)} is in use or spoken for"
+    others = format_size(sum(p.charged_bytes for p in policy.projects.values() if p is not project))
+    return f"until there is room: {held} of the cache's {format_size(cache.capacity)} is held, {others} for others"
+
+
+def decisions(policy: Policy, project_id: int, now: float) -> list[str]:
+    """Return the latest decisions on a project, with their reasons."""
+    recent = reversed(policy.projects[project_id].decisions)
+    return [f"  {format_duration(now - time)} ago: {decision}" for time, decision in recent]

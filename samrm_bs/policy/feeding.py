@@ -1,29 +1,21 @@
 """How many jobs a project can keep busy, which units each gets, and when a job gives up its slot."""
 
 import itertools
-import math
 
+from samrm_bs.policy import tail
 from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.messages import Action, Allow, Assign, Dismiss
 from samrm_bs.policy.model import Job, Project, UnitState
+from samrm_bs.policy.slots import Pool
 
+EXPECTED_PART = 0.8  # of the files to come; the rest builds a reserve for the gaps between tapes
 LEASE_SECONDS = 0.25  # quick units are handed out this much at a time, to spread the cost of asking
 MOST_UNITS_PER_LEASE = 256
-SHORTEST_RESTART, LONGEST_RESTART = 0.25, 30.0
 
 
 def delivery_rate(project: Project) -> float:
     """Return the units a second that arrive from tapes which are already being read."""
-    return sum(
-        1 / max(volume.store.file_seconds.value or restart_seconds(project), 1e-6)
-        for volume in project.coming
-        if volume.delivering
-    )
-
-
-def restart_seconds(project: Project) -> float:
-    """Return what it costs to replace a job, and so the longest that one should idle."""
-    return min(max(project.shortest_queue_wait or 1.0, SHORTEST_RESTART), LONGEST_RESTART)
+    return sum(1 / max(volume.store.file_seconds.value, 1e-6) for volume in project.coming if volume.delivering)
 
 
 def has_shared_inputs(project: Project) -> bool:
@@ -34,79 +26,111 @@ class Feeding:
     def __init__(self, cache: Cache, actions: list[Action]) -> None:
         self._cache = cache
         self._actions = actions
+        self.cache_is_full = False  # drives wait for space, so files come as fast as jobs use them
 
-    def plan(self, project: Project) -> None:
-        self._answer_asking_jobs(project)
-        project.review_at = None
-        allowed = self._jobs_it_can_feed(project)
-        if project.asking:
-            project.review_at = project.asking[0].asked_at + restart_seconds(project)
-        if allowed != project.allowed:
-            project.allowed = allowed
-            self._actions.append(Allow(project.id, allowed))
-
-    def _answer_asking_jobs(self, project: Project) -> None:
+    def answer(self, project: Project, pool: Pool) -> None:
         # The job that asked last is served first, so a surplus job runs out of patience and leaves.
         asking, project.asking = project.asking[::-1], []
         for job in asking:
-            if reason := self._reason_to_leave(job):
-                del project.jobs[job.id]
-                project.allowed = max(0, project.allowed - 1)
-                self._actions += [Dismiss(job.id, reason), Allow(project.id, project.allowed)]
+            if reason := self._reason_to_leave(job, pool):
+                project.record(self._cache.now, f"a job gave up its slot: {reason}")
+                self._actions.append(Dismiss(job.id, reason))
+                self.let_go(job)
             elif project.ready and has_shared_inputs(project):
                 self._assign(job)
             else:
                 project.asking.insert(0, job)
 
-    def _reason_to_leave(self, job: Job) -> str | None:
+    def let_go(self, job: Job) -> None:
+        """Take a job out of the count, without letting a queued one slip into its place."""
         project = job.project
+        del project.jobs[job.id]
+        self._allow(project, len(project.jobs) + len(project.admissions), "a job has left")
+
+    def _reason_to_leave(self, job: Job, pool: Pool) -> str | None:
+        project, now = job.project, self._cache.now
         if project.paused:
             return "the project hands out no more files"
         if len(project.jobs) > project.max_jobs:
             return "the project's limit of jobs was lowered"
-        needs = 1.2 * project.slowest_seconds
-        if job.has_worked and job.seconds_left is not None and job.seconds_left < needs:
+        if job.has_worked and job.seconds_left is not None and job.seconds_left < 1.2 * project.slowest_seconds:
             return "too little wall time is left for another file"
         if project.ready and has_shared_inputs(project):
-            return None
+            if not project.wanted and not project.coming and tail.others_finish_sooner(job, now):
+                project.tail_until = now + tail.seconds_per_unit(job)
+                return "faster jobs will finish the last files sooner"
+            return pool.takes_slot_of(job, now) if pool.owed else None
         if not project.wanted and not project.coming:
             return "no file is left"
-        patience = job.asked_at + restart_seconds(project) - self._cache.now
         place_in_line = len(project.asking) + 1
-        if patience <= 0 or delivery_rate(project) * restart_seconds(project) < place_in_line:
-            return "no file will be on disk soon"
-        return None
+        is_in_time = delivery_rate(project) * pool.restart_seconds >= place_in_line
+        return None if is_in_time and now < job.asked_at + pool.restart_seconds else "no file will be on disk soon"
 
     def _assign(self, job: Job) -> None:
-        project = job.project
-        seconds = project.unit_seconds.value
-        quick = 1 if seconds is None else int(LEASE_SECONDS / max(seconds, 1e-6))
-        fair = len(project.ready) // (2 * max(project.allowed, len(project.jobs)))
-        units = list(itertools.islice(project.ready.values(), max(1, min(quick, fair, MOST_UNITS_PER_LEASE))))
+        project, count = job.project, 1
+        if project.unit_seconds.count and project.unit_seconds.value < LEASE_SECONDS:
+            quick = int(LEASE_SECONDS / max(project.unit_seconds.value, 1e-6))
+            count = max(1, min(quick, len(project.ready) // (2 * project.allowed or 1), MOST_UNITS_PER_LEASE))
+        units = list(itertools.islice(project.ready.values(), count))
+        project.busy += not job.units
         for unit in units:
             self._cache.move(unit, UnitState.LEASED)
             job.units[unit.index] = unit
         job.has_worked = True
-        project.waiting_since = self._cache.now
+        job.assigned_at = project.waiting_since = self._cache.now
         self._actions.append(Assign(job.id, [unit.index for unit in units]))
 
-    def _jobs_it_can_feed(self, project: Project) -> int:
-        running, ready = len(project.jobs), len(project.ready)
-        if project.paused or not has_shared_inputs(project):
-            return min(running, project.max_jobs)
-        rate = delivery_rate(project)
+    def size(self, project: Project, pool: Pool) -> None:
+        """Set `want`, the jobs that the project could keep busy, and `review_at`."""
+        running, ready, now = len(project.jobs), len(project.ready), self._cache.now
+        project.review_at = project.asking[0].asked_at + pool.restart_seconds if project.asking else None
+        if project.paused or not has_shared_inputs(project) or not (ready or project.coming):
+            project.want = min(running, project.max_jobs)
+            return
         streaming = sum(count for volume, count in project.coming.items() if volume.delivering)
-        on_disk_by_then = ready + min(streaming, int(rate * (project.queue_wait.value or 0.0)))
-        busy = sum(1 for job in project.jobs.values() if job.units) if on_disk_by_then else 0
-        worthwhile = busy + on_disk_by_then
-        # If nothing has been taken for a while, the running jobs are on slow files and the average misleads.
-        slow_at = project.waiting_since + restart_seconds(project)
-        if (seconds := project.unit_seconds.value) is not None and not (ready and self._cache.now >= slow_at):
-            if ready and project.allowed < min(worthwhile, project.max_jobs):
-                project.review_at = slow_at
-            # One more job pays if it gets more work than its start costs, or if the drives outrun the rest.
-            backlog = ready / restart_seconds(project)
-            worthwhile = min(worthwhile, max(math.floor(seconds * (backlog + rate)), min(1, ready)))
+        rate = delivery_rate(project) if streaming else 0.0
+        lead = pool.queue_wait.value + pool.startup.value
+        with_a_unit = project.busy + ready + min(max(streaming, int(project.planned)), int(rate * lead))
+        worthwhile = with_a_unit
+        if seconds := pool.seconds_per_unit(project):
+            # If nothing has been taken for long, the running jobs are on slow files and the average misleads.
+            slow_at = project.waiting_since + max(3 * seconds, pool.restart_seconds)
+            if not (ready and running and now >= slow_at):
+                worthwhile = min(
+                    with_a_unit, 0 if now < project.tail_until else self._sustained(project, pool, seconds)
+                )
+                if ready and running and project.review_at is None and worthwhile < min(with_a_unit, project.max_jobs):
+                    project.review_at = slow_at
         # A job that is in the queue already keeps its place while there may be a unit for it.
         kept = min(project.allowed, running + ready + streaming)
-        return min(project.max_jobs, max(running, worthwhile, kept))
+        project.want = min(project.max_jobs, max(running, worthwhile, kept, min(1, ready)))
+
+    def _sustained(self, project: Project, pool: Pool, seconds: float) -> int:
+        """Return the jobs that would each get enough work to pay for their start."""
+        horizon = pool.job_seconds(project) * project.stretch
+        to_come = project.wanted_units + project.claimed - project.busy - len(project.ready)
+        expected = EXPECTED_PART * max(project.planned, project.inflow * horizon)
+        if self.cache_is_full and not pool.is_full:
+            expected *= 1.5
+        supply = len(project.ready) + min(to_come, expected)
+        return int(supply * seconds / horizon + 0.5)
+
+    def admit(self, project: Project) -> None:
+        allowed = int(max(len(project.jobs), min(project.want, project.most_jobs)))
+        if allowed != project.allowed:
+            if allowed < project.want:
+                reason = "jobs are limited to its share of the slots"
+            elif allowed == project.max_jobs:
+                reason = "jobs are limited by --jobs"
+            else:
+                reason = "jobs are limited to what its files can keep busy"
+            project.record(self._cache.now, reason)
+            self._allow(project, allowed, reason)
+
+    def _allow(self, project: Project, jobs: int, reason: str) -> None:
+        project.allowed = jobs
+        waiting = jobs - len(project.jobs)
+        project.admissions.extend([self._cache.now] * (waiting - len(project.admissions)))
+        while len(project.admissions) > waiting:
+            project.admissions.pop()
+        self._actions.append(Allow(project.id, jobs, reason))

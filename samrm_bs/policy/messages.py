@@ -1,10 +1,19 @@
 """All that the policy can be told, and all that it can ask for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
+class Owner(NamedTuple):
+    """Whom a project's use is charged to."""
+
+    mode: str = "default"
+    group: str = "default"
+    user: str = ""
+
+
+@dataclass(slots=True)
 class FileFacts:
     """A file that needs cache space. Files on ordinary disk are never shown to the policy."""
 
@@ -15,81 +24,84 @@ class FileFacts:
     position: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class UnitFacts:
     index: int
     files: Sequence[FileFacts] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CopyFound:
     """The file is already in the cache, as after a restart."""
 
     file: FileFacts
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ProjectAdded:
     project: int
     max_jobs: int
     shared: Sequence[FileFacts] = ()
     proven: bool = False
+    owner: Owner = Owner()  # noqa: RUF009
+    batch: str = ""  # projects of one batch system compete for its slots
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class UnitsAdded:
     project: int
     units: Sequence[UnitFacts]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ProjectChanged:
     project: int
     max_jobs: int
     paused: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ProjectRemoved:
     """Sent only once the project has no running job."""
 
     project: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FileStaged:
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FileFailed:
     """The store has given up on a requested file."""
 
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FileLost:
     """A staged file has vanished from the disk."""
 
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JobStarted:
     job: int
     project: int
-    queue_wait: float | None = None
     holding: Sequence[int] = ()
+    node: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JobAsked:
     job: int
     seconds_left: float | None = None
+    startup: float | None = None  # given once: how long it had its slot before it could work
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class UnitEnded:
     """A job has let go of a unit. `seconds` is given only if the work succeeded."""
 
@@ -99,7 +111,7 @@ class UnitEnded:
     seconds: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JobEnded:
     """Units that the job still holds are handed out again."""
 
@@ -122,41 +134,44 @@ Event = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fetch:
     """Request these files of one volume, in this order. Earlier evictions must be finished first."""
 
     store: str
     keys: Sequence[str]
+    reason: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Evict:
     key: str
+    reason: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Forget:
     """The file is neither wanted nor on disk, so its key is free for another."""
 
     key: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Allow:
     """The project can feed this many jobs, counting those that run already."""
 
     project: int
     jobs: int
+    reason: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Assign:
     job: int
     indexes: Sequence[int]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Dismiss:
     """The job gets no more files, and should give up its slot."""
 
@@ -164,7 +179,7 @@ class Dismiss:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Abandon:
     """The unit is dropped because its file failed. With no index, it was an input of every job."""
 

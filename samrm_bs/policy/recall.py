@@ -1,161 +1,192 @@
-"""Which files to request next, so that a tape is mounted once and no project waits for ever.
+"""Keep the drives fed: reserve cache and request files along the volumes that have been chosen.
 
-A volume that has been opened keeps its drive until nothing more is wanted from it, and gets free
-space before any other. A new one is opened only when the open ones have work, so the library never
-sees a half-read tape as the idle one to unload.
+Requests cannot be taken back, so each drive is given only a little ahead. An open volume gets free
+space before any other, and a new one is opened only when the open ones have work, so the library
+never sees a half-read tape as the idle one to unload.
 """
 
-import heapq
-from collections.abc import Collection
+from collections.abc import Callable
 
 from samrm_bs.policy.cache import Cache
+from samrm_bs.policy.choosing import Choice, Chooser, may_recall
 from samrm_bs.policy.messages import Action, Fetch
-from samrm_bs.policy.model import File, FileState, Project, Store, Unit, UnitState, Volume
+from samrm_bs.policy.model import File, FileState, Project, Store, Unit, Volume
+from samrm_bs.policy.outlook import next_wanted, visit_seconds
+from samrm_bs.policy.rules import Rules
 
 MOST_PENDING_FILES = 2000  # for one volume: enough for a store's own scheduler, and bounded for tiny files
-TRIAL_UNITS = 20
-SHORTEST_PATIENCE = 60.0
-
-
-def trial_limit(project: Project) -> int:
-    """Return how many units are recalled for a program that has yet to succeed on one."""
-    return max(TRIAL_UNITS, 3 * project.max_jobs)
-
-
-def may_recall(project: Project) -> bool:
-    if project.yielded and project.ready:
-        return False
-    return project.proven or project.claimed < trial_limit(project)
+REQUESTED_PART = 16  # the drives together have one part in this many of the cache on request
+BLIND_PART = 3  # the same where volumes are unknown, and the library must do the sorting
+MOUNTS_PER_TURN = 20  # a drive's use is decided anew after reading for this many mount times
 
 
 class Recall:
-    def __init__(self, cache: Cache, actions: list[Action]) -> None:
+    def __init__(self, cache: Cache, rules: Rules, actions: list[Action]) -> None:
+        self.choosers = {store: Chooser(store, cache, rules) for store in cache.stores.values()}
+        self.needed_room: int | None = None  # nothing can be requested until there is this much
+        self.hungry: dict[Volume, None] = {}  # open volumes that may need more requests
         self._cache = cache
         self._actions = actions
+        self._out_of_choices: set[Store] = set()
 
-    def plan(self, projects: Collection[Project]) -> None:
-        wanting = [project for project in projects if project.wanted]
-        if wanting and self._serve_overdue(wanting, projects) and self._top_up_open():
-            self._open_more(wanting)
-        for store in self._cache.stores.values():
-            self._request_reserved(store)
+    def look_again(self) -> None:
+        self._out_of_choices.clear()
+        self.needed_room = None
+        self.hungry = {volume: None for store in self.choosers for volume in store.open}
+
+    def plan(self) -> None:
+        if self.needed_room is None or self._cache.room >= self.needed_room:
+            self.needed_room = None
+            if self._top_up():
+                for store in self.choosers:
+                    if store.wanted and store not in self._out_of_choices and not self._open_more(store):
+                        break
+        for store in self.choosers:
+            if store.needing_drive:
+                self._request_reserved(store)
 
     def file_ended(self, file: File, staged: bool) -> None:
-        volume, now = file.volume, self._cache.now
-        if staged:
-            measure = volume.store.file_seconds if volume.delivering else volume.store.mount_seconds
-            measure.add(now - volume.waiting_since)
+        volume, store, now = file.volume, file.volume.store, self._cache.now
+        seconds, volume.waiting_since = now - volume.waiting_since, now
+        if staged and volume.delivering:
+            store.file_seconds.add(seconds)
+            store.file_bytes.add(file.size)
+            volume.budget -= seconds
+        elif staged:
+            store.mount_seconds.add(seconds)
             volume.delivering = True
-        volume.waiting_since = now
+        # A shared read is split by owner, not by project, so having many projects changes nobody's bill.
+        owners = {unit.project.owner: unit.project for unit in file.units}
+        for project in owners.values():
+            project.drive_seconds += seconds / len(owners)
+        self.hungry[volume] = None
+        if volume.pending_files == 1:
+            self._out_of_choices.discard(store)
 
-    def _patience(self) -> float:
-        """Return how long a project may wait before serving it is worth an extra mount."""
-        mounts = (store.mount_seconds.value or 0.0 for store in self._cache.stores.values())
-        return max(SHORTEST_PATIENCE, 10 * max(mounts))
-
-    def _serve_overdue(self, wanting: list[Project], everyone: Collection[Project]) -> bool:
-        """Put the project that has starved longest first. Return whether the others may have space."""
-        long_ago = self._cache.now - self._patience()
-        starving = [p for p in wanting if not p.claimed and p.waiting_since < long_ago]
-        for project in sorted(starving, key=lambda p: p.waiting_since):
-            volume = next((v for v in project.wanted if v in v.store.open), next(iter(project.wanted)))
-            if not self._open(volume, from_half_read=True):
-                continue
-            volume.store.open.remove(volume)
-            volume.store.open.insert(0, volume)
-            set_aside = self._set_aside_stalled(everyone, long_ago)
-            had_room = self._fill(volume, only=project)
-            for unit in set_aside:
-                self._cache.queue(unit)
-                unit.project.yielded |= unit.state is UnitState.WANTED
-            return had_room or project.claimed > 0
+    def _top_up(self) -> bool:
+        # The most urgent first, and then the one that was opened first.
+        for volume in sorted(self.hungry, key=self._turn) if len(self.hungry) > 1 else list(self.hungry):
+            if volume.is_open and not self.fill(volume):
+                return False
+            del self.hungry[volume]
         return True
 
-    def _set_aside_stalled(self, projects: Collection[Project], long_ago: float) -> list[Unit]:
-        """Expose to eviction what lies ready for jobs that do not start, but leave each of them a unit."""
-        units = [
-            unit
-            for project in projects
-            if not project.running and project.waiting_since < long_ago
-            for unit in list(project.ready.values())[max(1, project.allowed) :]
-        ]
-        for unit in reversed(units):
-            self._cache.move(unit, UnitState.ASIDE)
-        return units
+    @staticmethod
+    def _turn(volume: Volume) -> tuple[int, float]:
+        return -volume.serving[0].priority if volume.serving else 0, volume.opened
 
-    def _top_up_open(self) -> bool:
-        return all(self._fill(volume) for store in self._cache.stores.values() for volume in store.open)
-
-    def _open_more(self, wanting: list[Project]) -> None:
-        while True:
-            full = {store for store in self._cache.stores.values() if self._idle_drive(store) is False}
-            choices = (
-                volume
-                for project in sorted(filter(may_recall, wanting), key=_need)
-                for volume in project.wanted
-                if volume.store not in full and volume not in volume.store.open
-            )
-            volume = next(choices, None) if len(full) < len(self._cache.stores) else None
-            if volume is None:
-                return
-            unit = self._next_unit(volume)
-            assert unit is not None
-            if self._cache.cost(unit) > self._cache.room:
-                return
-            self._open(volume)
-            if not self._fill(volume):
-                return
+    def _open_more(self, store: Store) -> bool:
+        """Return False if the next volume waits for space, which nothing else may then take."""
+        while (drive := self._idle_drive(store)) is not False:
+            mounted = None if drive is True else drive
+            choice = self.choosers[store].choose(mounted)
+            if (
+                choice
+                and not choice.volume.is_open
+                and mounted
+                and mounted.pending_files
+                and len(store.open) >= store.drives
+            ):
+                choice = None  # the files of unknown tapes still have the drive
+            if choice is None:
+                self._out_of_choices.add(store)
+                break
+            cost = self._cache.cost(next_wanted(choice.serving[0], choice.volume)[-1])
+            if cost > self._cache.room:
+                self.needed_room = cost
+                return False
+            self.begin(choice, drive)
+            if not self.fill(choice.volume):
+                self.hungry[choice.volume] = None
+                return False
+        else:
+            self._out_of_choices.add(store)
+        return True
 
     def _idle_drive(self, store: Store, from_half_read: bool = False) -> Volume | bool:
-        """Return True if a drive is free, or else an open volume that can give up its own, or False."""
-        if len(store.open) < store.drives:
-            return True
+        """Return an open volume that can give up its drive, or else whether a drive is free."""
         idle = [volume for volume in store.open if not volume.pending_files]
-        spent = next((volume for volume in idle if self._next_unit(volume) is None), None)
-        return spent or (idle[-1] if idle and from_half_read else False)
+        spent = [volume for volume in store.open if self._has_room_for_more(volume) and not self._next_unit(volume)]
+        for volume in spent:
+            volume.serving = []
+        going_on = [] if from_half_read else spent
+        unfinished = next((v for v in going_on if any(map(may_recall, v.backlog))), None)
+        if unfinished or len(store.open) < (store.drives if store.volumes.keys() != {None} else 1):
+            return unfinished or True
+        return next((v for v in spent if v in idle), idle[-1] if idle and from_half_read else False)
 
-    def _open(self, volume: Volume, from_half_read: bool = False) -> bool:
-        store = volume.store
-        if volume not in store.open:
-            drive = self._idle_drive(store, from_half_read)
-            if drive is False:
-                return False
-            if drive is not True:
+    def _window(self, volume: Volume) -> int:
+        return self._cache.capacity // (REQUESTED_PART * volume.store.drives if volume.name else BLIND_PART)
+
+    def _has_room_for_more(self, volume: Volume) -> bool:
+        return volume.is_at_rest and self._is_running_low(volume)
+
+    def _is_running_low(self, volume: Volume) -> bool:
+        """Requests go in batches, which a store handles better than a trickle."""
+        is_low = volume.pending_bytes <= self._window(volume) / 2 and volume.pending_files <= MOST_PENDING_FILES / 2
+        return is_low or volume.pending_files < 2
+
+    def take_drive(self, choice: Choice) -> bool:
+        """Open a volume out of turn, at the cost of a half-read one if need be."""
+        volume = choice.volume
+        drive = volume if volume.is_open else self._idle_drive(volume.store, from_half_read=True)
+        if drive is not False:
+            self.begin(choice, drive)
+        return drive is not False
+
+    def begin(self, choice: Choice, drive: Volume | bool) -> None:
+        volume, store = choice.volume, choice.volume.store
+        if not volume.is_open:
+            if isinstance(drive, Volume) and len(store.open) >= store.drives:
                 store.open.remove(drive)
-                drive.delivering = False
+                drive.is_open = drive.delivering = False
+                drive.serving = []
             store.open.append(volume)
-        return True
+            volume.is_open, volume.opened = True, self._cache.now
+        volume.serving, volume.reason = choice.serving, choice.reason
+        volume.budget = MOUNTS_PER_TURN * max(store.mount_seconds.value, store.file_seconds.value)
+        if choice.serving and visit_seconds(volume, choice.serving[0]) < 1.5 * volume.budget:
+            volume.budget *= 2  # a small rest is not worth a second mount
+        where = f"tape {volume.name}" if volume.name else f"the store {store.name}"
+        for project in choice.serving:
+            reason = choice.reason if project is choice.serving[0] else "another project has it mounted"
+            project.record(self._cache.now, f"reading {where}: {reason}")
 
-    def _fill(self, volume: Volume, only: Project | None = None) -> bool:
+    def fill(self, volume: Volume) -> bool:
         """Reserve space along the volume. Return False if it is left waiting for more."""
-        cache = self._cache
-        # Half of the cache is kept for files that have arrived; the drives share the rest.
-        window = cache.capacity // (2 * volume.store.drives if volume.name else 1)
+        cache, window = self._cache, self._window(volume)
+        if not self._is_running_low(volume):
+            return True
+        is_first = True
         while volume.pending_files < 2 or (volume.pending_bytes < window and volume.pending_files < MOST_PENDING_FILES):
-            unit = self._next_unit(volume, only)
+            unit = self._next_unit(volume)
             if unit is None:
                 break
-            # An idle drive is restarted for a burst, not for each file, unless jobs would go hungry.
+            # A drive is started for a burst, not for each file, unless jobs would go hungry.
             well_fed = len(unit.project.ready) > 2 * max(1, unit.project.allowed)
-            burst = window // 2 if well_fed and not volume.pending_files else 0
-            if cache.room < max(cache.cost(unit), burst):
+            waits = is_first and volume.is_at_rest and (well_fed or volume.pending_files > 0)
+            burst = min(window // 2, unit.project.wanted[volume].size) if waits else 0
+            needed, is_first = max(cache.cost(unit), burst), False
+            if cache.room < needed:
+                self.needed_room = needed
                 return False
             cache.reserve(unit)
         return True
 
-    def _next_unit(self, volume: Volume, only: Project | None = None) -> Unit | None:
-        heads = []
-        for project, backlog in volume.backlog.items():
-            if only in (None, project) and may_recall(project):
-                while backlog[0][-1].state is not UnitState.WANTED or backlog[0][-1].volume is not volume:
-                    heapq.heappop(backlog)
-                heads.append(backlog[0])
+    def _next_unit(self, volume: Volume) -> Unit | None:
+        if volume.budget <= 0:
+            return None
+        heads = [
+            next_wanted(project, volume)
+            for project in volume.serving
+            if project in volume.backlog and may_recall(project)
+        ]
         return min(heads)[-1] if heads else None
 
     def _request_reserved(self, store: Store) -> None:
         # Reserved space is useless until it is filled, so it may take the drive of a half-read volume.
-        for volume in sorted(store.needing_drive, key=lambda v: v not in store.open):
-            if not self._open(volume, from_half_read=True):
+        for volume in sorted(store.needing_drive, key=lambda v: not v.is_open):
+            if not volume.is_open and not self.take_drive(Choice(volume, [], "it holds the rest of a unit")):
                 return
             del store.needing_drive[volume]
             reserved, volume.reserved = volume.reserved, []
@@ -163,12 +194,26 @@ class Recall:
                 volume.waiting_since = self._cache.now
             keys = []
             for file in sorted(reserved, key=lambda f: (f.position, f.key)):
-                self._cache.set_state(file, FileState.REQUESTED if file.claims else FileState.ABSENT)
                 if file.claims:
+                    file.state = FileState.REQUESTED
                     keys.append(file.key)
+                else:
+                    self._cache.set_state(file, FileState.ABSENT)
             if keys:
-                self._actions.append(Fetch(store.name, keys))
+                self._actions.append(Fetch(store.name, keys, volume.reason))
 
 
-def _need(project: Project) -> tuple[int, float]:
-    return project.claimed_bytes, project.waiting_since
+def expect_arrivals(store: Store, horizon: Callable[[Project], float]) -> None:
+    """Add to each project's `planned` what the open volumes will bring it within its horizon."""
+    for volume in store.open:
+        served = [project for project in volume.serving if project in volume.backlog]
+        if not served:
+            continue
+        # Projects that share their files are counted once, by scaling to the volume's own count.
+        listed = sum(backlog.units for backlog in volume.backlog.values())
+        distinct = sum(project.wanted[volume].units for project in served) * volume.wanted_files / listed
+        delay = 0.0 if volume.delivering else store.mount_seconds.value / 2
+        for project in served:
+            units = project.wanted[volume].units
+            readable = max(0.0, horizon(project) - delay) / max(store.file_seconds.value, 1e-6)
+            project.planned += units * min(1.0, readable / max(distinct, units))

@@ -23,7 +23,6 @@ class Job:
     leased: dict[int, UnitRecord] = field(default_factory=dict)
     finished: dict[int, UnitRecord] = field(default_factory=dict)  # done once the job ends well
     heard: float = field(default_factory=time.monotonic)
-    admitted_at: float | None = None
     asked: int = 0  # the newest lease that it has asked for
     answered: Signal = field(default_factory=Signal)
     failed_on_a_file: bool = False
@@ -43,6 +42,7 @@ class Project:
     in_policy: bool = False
     allowed: int = 0
     gate_is_set: bool = False
+    lacks_gate: bool = False  # all are lent; it is looked at again when one is given back
     failing: set[int] = field(default_factory=set)  # units that have failed since the last success
     has_succeeded: bool = False  # with the present program
     most_jobs: int = 0

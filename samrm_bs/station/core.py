@@ -6,12 +6,12 @@ import time
 from typing import assert_never
 
 from samrm_bs import plugins
-from samrm_bs.config import Config
+from samrm_bs.config import Config, policy_rules
 from samrm_bs.errors import StationDown
-from samrm_bs.policy import Policy
 from samrm_bs.policy import messages as m
+from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import FileState
-from samrm_bs.station import leases, lifecycle, outcomes, supply
+from samrm_bs.station import leases, lifecycle, outcomes, recording, supply
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.copies import facts_of
 from samrm_bs.station.gates import GateKeeper
@@ -27,7 +27,8 @@ class Station:
         self.stores: dict[str, Store] = {
             name: plugins.load(plugins.STORES, settings.kind)(settings) for name, settings in config.stores.items()
         }
-        self.policy = Policy(config.cache.size, {name: store.drives for name, store in config.stores.items()})
+        drives = {name: store.drives for name, store in config.stores.items()}
+        self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes))
         self.stager = Stager(self.stores, self.books.copies, ledger, self._fetch_ended)
         self.gates = {
             name: GateKeeper(self.books, name, self.settle)
@@ -79,6 +80,8 @@ class Station:
 
     def _settle_project(self, project: Project) -> None:
         keeper = self.gates.get(project.record.batch)
+        if project.record.state == "ending":
+            recording.note_measurements(self.books, self.policy)
         lifecycle.end_if_due(self.books, project)
         if project.record.id in self.books.projects:
             supply.reconcile(self.books, project, may_submit=keeper is None or project.gate_is_set)

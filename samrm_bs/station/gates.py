@@ -29,7 +29,6 @@ class GateKeeper:
         self._settle = settle
         self._totals: dict[str, int] = {}
         self._advertised: dict[str, int] = {}
-        self._without_gate: set[Project] = set()  # they are looked at again when a gate is given back
         self._is_stale = True
         self._is_idle = False
         self._changed = Signal()
@@ -38,7 +37,8 @@ class GateKeeper:
     def project_changed(self, project: Project) -> None:
         gate, wanted = project.record.gate, self._wanted(project)
         if gate is None:
-            is_stale = wanted is not None and project not in self._without_gate
+            project.lacks_gate &= wanted is not None
+            is_stale = wanted is not None and not project.lacks_gate
         else:
             is_stale = wanted is None or self._advertised.get(gate) != wanted
         if is_stale:
@@ -74,7 +74,6 @@ class GateKeeper:
 
     async def _advertise(self) -> None:
         projects = self._projects()
-        self._without_gate.intersection_update(projects)
         if any(p.record.gate not in self._totals and (p.record.gate or self._wanted(p) is not None) for p in projects):
             self._totals, self.counts_cache = await asyncio.to_thread(self._adapter.list_gates)
         for project in projects:
@@ -88,9 +87,9 @@ class GateKeeper:
         taken = {other.record.gate for other in self._projects()}
         project.record.gate = next((gate for gate in self._totals if gate not in taken), None)
         self._books.save_project(project)
-        self._without_gate.discard(project)
-        if project.record.gate is None:
-            self._without_gate.add(project)
+        project.lacks_gate = project.record.gate is None
+        lifecycle.tell_terms(self._books, project)
+        if project.lacks_gate:
             project.trouble = f"all {len(self._totals)} gates of [batch.{self._batch}] are lent to other projects"
             if project.record.state == "submitting":
                 lifecycle.activate(self._books, project)

@@ -4,7 +4,7 @@ import asyncio
 
 from samrm_bs.errors import SamError
 from samrm_bs.protocol import MOST_FILES, Registration, Revision
-from samrm_bs.station import lifecycle
+from samrm_bs.station import charging, lifecycle
 from samrm_bs.station.books import Project
 from samrm_bs.station.core import Station
 from samrm_bs.station.records import FileRecord, ProjectRecord, UnitRecord
@@ -16,6 +16,7 @@ async def register(station: Station, uid: int, asked: Registration) -> Project:
         raise SamError("a project needs at least one unit, and each needs an index of its own")
     if sum(len(unit.files) for unit in asked.units) > MOST_FILES:
         raise SamError(f"the dataset has more than the limit of {MOST_FILES:,} files")
+    asked.group, asked.mode = charging.checked(station.config, uid, asked.group, asked.mode)
     inspector = Inspector(station.config, station.stores, uid)
 
     def describe() -> tuple[list[UnitRecord], list[FileRecord]]:
@@ -23,7 +24,10 @@ async def register(station: Station, uid: int, asked: Registration) -> Project:
         inspector.require_fit(shared)
         units = [UnitRecord(unit.index, list(map(inspector.describe, unit.files))) for unit in asked.units]
         largest = max(units, key=lambda unit: cache_need(unit.files))
-        inspector.require_fit(largest.files, cache_need(shared), asked.kind == "whole")
+        try:
+            inspector.require_fit(largest.files, cache_need(shared), asked.kind == "whole")
+        except SamError as error:
+            raise SamError(f"{error}; make smaller parts with --files-per-job" if asked.in_parts else error) from None
         return units, shared
 
     project = lifecycle.register(station.books, uid, asked, *await asyncio.to_thread(describe))

@@ -36,12 +36,11 @@ def join(books: Books, job: Job, joining: Joining) -> str | None:
     project.record.jobs_started += 1
     project.record.first_native_id = project.record.first_native_id or record.native_id
     books.save_project(project)
-    wait = None if admitted.admitted_at is None else job.heard - admitted.admitted_at
-    books.tell(m.JobStarted(record.id, record.project, wait))
+    books.tell(m.JobStarted(record.id, record.project, node=joining.host))
     return None
 
 
-def ask(books: Books, job: Job, lease: int) -> None:
+def ask(books: Books, job: Job, lease: int, startup: float | None) -> None:
     """Asking again for the same lease gets the same answer."""
     record = job.record
     if lease < job.asked or is_answered(job, lease):
@@ -53,7 +52,7 @@ def ask(books: Books, job: Job, lease: int) -> None:
     seconds_left = None
     if record.time_limit_s and record.started:
         seconds_left = record.time_limit_s * (1 - WALL_TIME_KEPT_BACK) - (time.time() - record.started)
-    books.tell(m.JobAsked(record.id, seconds_left))
+    books.tell(m.JobAsked(record.id, seconds_left, startup))
 
 
 def is_answered(job: Job, lease: int) -> bool:

@@ -7,6 +7,7 @@ from samrm_bs.errors import SamError
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Registration, Revision
 from samrm_bs.station.books import Books, Project
+from samrm_bs.station.charging import owner_of
 from samrm_bs.station.copies import facts_of
 from samrm_bs.station.records import FileRecord, JobRecord, ProjectRecord, ProjectState, UnitRecord
 from samrm_bs.station.sources import cache_need
@@ -96,7 +97,7 @@ def refuse(books: Books, project: Project, cause: str) -> None:
 def pause(books: Books, project: Project, fault: str | None = None) -> None:
     if project.record.state == "running":
         project.record.faulted = fault is not None
-        _set_state(books, project, "paused", fault or "it was paused by samrm pause")
+        _set_state(books, project, "paused", fault or "samrm pause was run")
 
 
 def cancel(books: Books, project: Project) -> None:
@@ -162,6 +163,13 @@ def offer(books: Books, project: Project, units: list[UnitRecord]) -> None:
     books.tell(m.UnitsAdded(project.record.id, [m.UnitFacts(unit.index, facts_of(unit.files)) for unit in units]))
 
 
+def tell_terms(books: Books, project: Project) -> None:
+    """A project that has no gate can start no job, so it must not hold cache."""
+    if project.in_policy:
+        is_paused = project.record.state != "running" or project.lacks_gate
+        books.tell(m.ProjectChanged(project.record.id, project.record.terms.max_jobs, is_paused))
+
+
 def _bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
     for unit in units:
         if any(file.store for file in unit.files):
@@ -172,16 +180,18 @@ def _bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
 def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> None:
     record = project.record
     project.in_policy = True
-    books.tell(m.ProjectAdded(record.id, record.terms.max_jobs, facts_of(record.shared), record.proven))
-    books.tell(m.ProjectChanged(record.id, record.terms.max_jobs, record.state != "running"))
+    owner = owner_of(books.config, record)
+    books.tell(
+        m.ProjectAdded(record.id, record.terms.max_jobs, facts_of(record.shared), record.proven, owner, record.batch)
+    )
+    tell_terms(books, project)
     offer(books, project, units)
 
 
 def _set_state(books: Books, project: Project, state: ProjectState, note: str = "") -> None:
     record = project.record
     record.state, record.note = state, note
-    if project.in_policy:
-        books.tell(m.ProjectChanged(record.id, record.terms.max_jobs, state != "running"))
+    tell_terms(books, project)
     books.save_project(project)
     books.orders_changed(project)
     books.project_changed.fire()

@@ -39,6 +39,7 @@ def apply_results(books: Books, job: Job, results: list[Result]) -> None:
             _failed(project, unit, result.exit_code, result.error)
             _pause_if_all_fail(books, project, unit)
         if succeeded:
+            unit.seconds = round(result.seconds, 4)
             project.record.proven = project.has_succeeded = True
             project.failing.clear()
             project.fruitless_jobs = 0
@@ -163,4 +164,6 @@ def _pause_if_all_fail(books: Books, project: Project, unit: UnitRecord) -> None
         name = shown(unit.files[0].path) if unit.files else f"index {unit.index}"
         code = "" if unit.exit_code is None else f" ({exit_words(unit.exit_code)})"
         last = f"{name}{code}: {one_line(unit.error)[-300:]}".removesuffix(": ")
-        lifecycle.pause(books, project, f"{len(project.failing)} files in a row failed, the last being {last}")
+        lifecycle.pause(
+            books, project, f"{len(project.failing)} runs in a row failed, on different files, the last being {last}"
+        )

@@ -33,6 +33,7 @@ class UnitRecord(Struct, omit_defaults=True, gc=False):
     exit_code: int | None = None
     error: str = ""
     log: str | None = None
+    seconds: float | None = None  # that its successful run took
 
     @property
     def weight(self) -> int:
@@ -113,6 +114,7 @@ class StationRecord(Struct):
     id: str
     projects: int = 0  # the last numbers given out
     jobs: int = 0
+    measured: dict[str, float] = {}  # of the site, for replaying its load
 
 
 class DatasetSummary(Struct):

@@ -1,7 +1,5 @@
 """Keep each project supplied with batch jobs: queued ahead, admitted when they can be fed."""
 
-import time
-
 from samrm_bs.station.books import Books, Job, Project
 from samrm_bs.station.records import JobRecord
 
@@ -29,7 +27,6 @@ def reconcile(books: Books, project: Project, may_submit: bool) -> None:
     for place, job in enumerate(queued):
         if (place < admissions) != (job.record.state == "admitted"):
             job.record.state = "admitted" if place < admissions else "held"
-            job.admitted_at = time.monotonic()
             books.save_job(job)
     project.most_jobs = max(project.most_jobs, len(running) + min(admissions, len(queued)))
 

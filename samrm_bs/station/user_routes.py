@@ -8,7 +8,7 @@ from aiohttp import web
 
 from samrm_bs.errors import Forbidden, NotFound, SamError, shown
 from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, Registration, Revision
-from samrm_bs.station import agents, intake, lifecycle, views
+from samrm_bs.station import agents, intake, lifecycle, recording, views
 from samrm_bs.station.access import Access
 from samrm_bs.station.books import Project
 from samrm_bs.station.core import Station
@@ -35,6 +35,7 @@ class UserRoutes:
             web.post("/v1/projects/{name}/pause", self.pause),
             web.post("/v1/projects/{name}/cancel", self.cancel),
             web.post("/v1/projects/{name}/revise", self.revise),
+            web.get("/v1/workload", self.workload),
             web.get("/v1/datasets", self.list_datasets),
             web.get("/v1/datasets/{name}", self.dataset),
             web.put("/v1/datasets/{name}", self.define_dataset),
@@ -117,6 +118,10 @@ class UserRoutes:
     def _changed(self, record: ProjectRecord) -> web.Response:
         self._station.settle()
         return reply(views.project_status(self._station, record))
+
+    async def workload(self, request: web.Request) -> web.Response:
+        user = self._access.user(request)
+        return reply(await recording.recorded_load(self._books, None if user.is_administrator else user.uid))
 
     async def list_datasets(self, request: web.Request) -> web.Response:
         uid = self._access.user(request).uid

@@ -1,11 +1,12 @@
 """What status, why and logs show."""
 
 import os
+import time
 from collections import Counter
 from typing import Any
 
 from samrm_bs import wire
-from samrm_bs.policy.explain import explain
+from samrm_bs.policy.explain import decisions, explain
 from samrm_bs.quantities import counted
 from samrm_bs.station.agents import needs_agent
 from samrm_bs.station.books import Project
@@ -102,6 +103,8 @@ def why(station: Station, record: ProjectRecord) -> list[str]:
     if project.in_policy and record.state != "ending":
         is_single = all(len(unit.files) == 1 for unit in list(project.units.values())[:100])
         lines += explain(station.policy, record.id, "file" if is_single else "unit")
+        if decided := decisions(station.policy, record.id, time.monotonic()):
+            lines += ["Latest decisions:", *decided]
     return lines
 
 

@@ -63,7 +63,7 @@ class WorkRoutes:
         if (lease := asked.lease) is None:
             self._station.settle()
             return reply({})
-        leases.ask(self._books, job, lease)
+        leases.ask(self._books, job, lease, asked.startup_s)
         self._station.settle()
         patience = min(LONGEST_WAIT, self._books.config.station.lease / 4)
         await job.answered.until(lambda: leases.is_answered(job, lease), patience)

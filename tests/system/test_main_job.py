@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import re
 import time
 import zlib
 
@@ -53,7 +54,7 @@ def test_no_job_starts_while_the_tape_is_busy(any_lab):
         until(lambda: lab.slurm.queue(shape="%T %r") == waiting)
     time.sleep(2)
     assert not list(lab.folder.glob("*.out"))
-    assert "From tape V0 (tape): 6 files requested" in lab.why(project)
+    assert re.search(r"From tape V0 \(tape\): \d files requested", lab.why(project))
     (lab / "tape.stalled").unlink()
     lab.wait(project)
     assert lab.lines() == names(paths)

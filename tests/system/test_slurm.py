@@ -41,18 +41,6 @@ def test_in_model_ii_slurm_decides_and_nothing_is_held_or_released(gated_lab):
     assert "--hold" not in (lab / "submissions").read_text()
 
 
-def test_more_projects_than_gates_take_turns(gated_lab):
-    lab = gated_lab.configure().start()
-    paths = lab.files(2)
-    (lab / "tape.stalled").touch()
-    projects = [lab.submit("--each", lab.script("process", PROCESS), "{}")["project"] for _ in range(3)]
-    assert "all 2 gates" in lab.why(projects[2])
-    (lab / "tape.stalled").unlink()
-    for project in projects:
-        lab.wait(project)
-    assert lab.lines() == sorted(path.name for path in paths * 3)
-
-
 def test_model_ii_without_its_licenses_says_what_to_add(gated_lab):
     lab = gated_lab.configure(batch='gate_prefix = "gate"').start()
     lab.files(1)

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samrm_bs.policy import Policy
 from samrm_bs.policy import messages as m
+from samrm_bs.policy.engine import Policy
+from samrm_bs.policy.rules import Bounds, GroupRule, ModeRule, Rules
 from tests.unit.virtual_site import VirtualSite
 
 
@@ -25,7 +26,9 @@ def test_every_unit_ends_once_on_any_site(seed):
     rng = random.Random(seed)
     capacity, volumes = rng.randint(20, 200), [None, *"ABCDEF"][: rng.randint(1, 7)]
     files = [m.FileFacts(f"f{i}", rng.randint(0, 6), "tape", rng.choice(volumes), i) for i in range(60)]
-    site = VirtualSite(capacity, rng.randint(1, 4), seed, fault_rate=rng.choice([0, 0.1]))
+    bounds = {"slots": Bounds(1, 3), "cache": Bounds(0, capacity / 3), "drives": Bounds(0, 1)}
+    rules = {"groups": {"bound": GroupRule(3, bounds)}, "modes": {"urgent": ModeRule(priority=1)}}
+    site = VirtualSite(capacity, rng.randint(1, 4), seed, fault_rate=rng.choice([0, 0.1]), **rules)
     site.bad_files = {file.key for file in rng.sample(files[10:], rng.choice([0, 3]))}
     expected = set()
     for project in range(rng.randint(1, 5)):
@@ -36,7 +39,8 @@ def test_every_unit_ends_once_on_any_site(seed):
             while sum(file.size for file in [*unit, *shared]) > capacity:
                 unit.pop()
         arrival = rng.uniform(0, 500)
-        site.add(project, units, rng.randint(1, 8), rng.choice([0.01, 5, 300]), shared, arrival)
+        owner = (rng.choice(["plain", "plain", "urgent"]), rng.choice(["free", "bound"]), rng.choice("ab"))
+        site.add(project, units, rng.randint(1, 8), rng.choice([0.01, 5, 300]), shared, arrival, owner=owner)
         if rng.random() < 0.3:
             site.pause(project, arrival + rng.uniform(0, 300), rng.uniform(1, 2000))
         expected |= {(project, index) for index in range(len(units))}
@@ -87,12 +91,14 @@ def test_an_unproven_program_gets_only_a_trial_of_the_dataset():
     assert len(site.run(until=9000).reads) == 24
 
 
-def test_a_project_whose_jobs_cannot_start_does_not_block_the_cache():
+@pytest.mark.parametrize("files", ["a", "b"], ids=["same files", "other files"])
+@pytest.mark.parametrize("jobs", [2, 100])
+def test_a_project_whose_jobs_cannot_start_does_not_block_the_cache(files, jobs):
     site = VirtualSite(20, 1)
-    site.add(1, singly(tape_files(100, 2, "a")), jobs=2, jobs_start_at=100_000)
-    site.add(2, singly(tape_files(50, 2, "b")), at=500)
+    site.add(1, singly(tape_files(100, 2, "a")), jobs=jobs, jobs_start_at=20_000)
+    site.add(2, singly(tape_files(100, 2, files)), at=500)
     site.run()
-    assert site.finished_at[2] < 5000 < site.finished_at[1]
+    assert site.finished_at[2] < 1700 < site.finished_at[1]
 
 
 def test_a_whole_dataset_job_gets_through_beside_a_long_stream():
@@ -104,14 +110,14 @@ def test_a_whole_dataset_job_gets_through_beside_a_long_stream():
 
 
 def test_a_job_is_allowed_by_the_event_that_stages_its_file():
-    policy, file = Policy(10, {"tape": 1}), m.FileFacts("f", 1, "tape", "V")
+    policy, file = Policy(Rules(10, {"tape": 1})), m.FileFacts("f", 1, "tape", "V")
     added = policy.handle(0, [m.ProjectAdded(1, 4), m.UnitsAdded(1, [m.UnitFacts(1, [file])])])
     assert added == [m.Fetch("tape", ["f"])]
     assert policy.handle(50, [m.FileStaged("f")]) == [m.Allow(1, 1)]
 
 
 def test_after_its_first_unit_a_job_takes_none_that_it_has_no_time_for():
-    policy = Policy(0, {})
+    policy = Policy(Rules(0, {}))
     policy.handle(0, [m.ProjectAdded(1, 2), m.UnitsAdded(1, [m.UnitFacts(i) for i in range(9)])])
     assert m.Assign(7, [0]) in policy.handle(1, [m.JobStarted(7, 1), m.JobAsked(7, 150)])
     actions = policy.handle(101, [m.UnitEnded(7, 0, False, 100), m.JobAsked(7, 50)])
@@ -120,9 +126,9 @@ def test_after_its_first_unit_a_job_takes_none_that_it_has_no_time_for():
 
 
 def test_files_do_not_wait_behind_a_job_that_is_stuck():
-    policy = Policy(0, {})
+    policy = Policy(Rules(0, {}))
     policy.handle(0, [m.ProjectAdded(1, 1), m.UnitsAdded(1, [m.UnitFacts(i) for i in range(3)])])
     policy.handle(1, [m.JobStarted(7, 1), m.JobAsked(7)])
     assert policy.handle(1, [m.UnitEnded(7, 0, False, 0.001), m.JobAsked(7)]) == [m.Assign(7, [1])]
     assert policy.handle(1, [m.ProjectChanged(1, 4, False)]) == []
-    assert policy.handle(policy.wake_at) == [m.Allow(1, 2)]
+    assert policy.handle(10) == [m.Allow(1, 2)]

@@ -5,13 +5,16 @@ import itertools
 import random
 from collections import Counter, defaultdict, deque
 
-from samrm_bs.policy import Policy
 from samrm_bs.policy import messages as m
+from samrm_bs.policy.engine import Policy
+from samrm_bs.policy.rules import Rules
 
 
 class VirtualSite:
-    def __init__(self, capacity, drives, seed=0, mount=60.0, read=2.0, dispatch=5.0, fault_rate=0.0):
-        self.policy = Policy(capacity, {"tape": drives})
+    def __init__(
+        self, capacity, drives, seed=0, mount=60.0, read=2.0, dispatch=5.0, fault_rate=0.0, groups=None, modes=None
+    ):
+        self.policy = Policy(Rules(capacity, {"tape": drives}, groups or {}, modes or {}))
         self.capacity, self.mount, self.read, self.dispatch = capacity, mount, read, dispatch
         self.random, self.fault_rate = random.Random(seed), fault_rate
         self.now, self.timeline, self.serial = 0.0, [], itertools.count()
@@ -23,13 +26,15 @@ class VirtualSite:
         self.done, self.abandoned, self.finished_at = Counter(), set(), {}
         self.asked_at, self.idle_seconds, self.wake = {}, 0.0, None
 
-    def add(self, project, units, jobs=4, seconds=10.0, shared=(), at=0.0, jobs_start_at=0.0):
+    def add(self, project, units, jobs=4, seconds=10.0, shared=(), at=0.0, jobs_start_at=0.0, owner=()):
         self.units[project] = dict(enumerate(units))
         self.shared[project], self.seconds[project], self.limit[project] = shared, seconds, jobs
         self.start_at[project] = jobs_start_at
         self.facts.update({file.key: file for unit in [*units, shared] for file in unit})
         facts = [m.UnitFacts(index, unit) for index, unit in enumerate(units)]
-        self.after(at, self.tell, m.ProjectAdded(project, jobs, shared), m.UnitsAdded(project, facts))
+        self.after(
+            at, self.tell, m.ProjectAdded(project, jobs, shared, owner=m.Owner(*owner)), m.UnitsAdded(project, facts)
+        )
 
     def pause(self, project, at, seconds):
         def change(paused):
@@ -123,7 +128,7 @@ class VirtualSite:
             assert running < self.limit[project], "more jobs than the limit"
             job = next(self.serial)
             self.jobs[job], self.holding[job], self.asked_at[job] = project, [], self.now
-            self.tell(m.JobStarted(job, project, self.dispatch), m.JobAsked(job))
+            self.tell(m.JobStarted(job, project), m.JobAsked(job, startup=0.5))
 
     def assign(self, action):
         self.idle_seconds += self.now - self.asked_at.pop(action.job)

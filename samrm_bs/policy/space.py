@@ -1,0 +1,112 @@
+"""Who may have cache when it is short, and what is done for a project that would otherwise starve."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from samrm_bs.policy.cache import Cache
+from samrm_bs.policy.choosing import Choice, may_recall
+from samrm_bs.policy.model import Project, UnitState
+from samrm_bs.policy.recall import Recall
+from samrm_bs.policy.rules import Rules
+from samrm_bs.policy.shares import Account, Shares
+from samrm_bs.policy.slots import Pool
+
+SHORT_BELOW = 0.1  # of the cache free
+
+
+class Space:
+    def __init__(self, cache: Cache, rules: Rules, recall: Recall) -> None:
+        self.shares = Shares(rules, "cache")
+        self._cache = cache
+        self._recall = recall
+        self._full_since: float | None = None
+
+    def review(self, projects: Collection[Project], pools: Mapping[str, Pool], seconds: float, patience: float) -> None:
+        cache = self._cache
+        is_short = cache.room < SHORT_BELOW * cache.capacity or self._recall.needed_room is not None
+        self._full_since = (self._full_since or cache.now) if self._recall.needed_room is not None else None
+        self._share_out(projects, seconds, patience, is_short)
+        if self._recall.needed_room is not None:
+            self._take_from_laggards(projects, pools, patience)
+
+    def _share_out(self, projects: Collection[Project], seconds: float, patience: float, is_short: bool) -> None:
+        self.shares.clear()
+        wanting: dict[str, int] = defaultdict(int)
+        held: dict[str, float] = defaultdict(float)
+        for project in projects:
+            account = self.shares.account(project.owner)
+            account.using += project.charged_bytes
+            account.demand += project.charged_bytes + project.wanted_bytes
+            wanting[project.owner.group] += bool(project.wanted)
+            held[project.owner.group] += project.charged_bytes
+        self.shares.observe(seconds, patience)
+        self.shares.divide(self.shares.root.using)
+        is_over: dict[Account, bool] = {a: a.using > 1.02 * a.grant + 1 for a in self.shares.users.values()}
+        for project in projects:
+            project.over_cache_share = is_short and is_over[self.shares.account(project.owner)]
+            group = project.owner.group
+            if (cap := self.shares.bounds(group).most) < math.inf:
+                project.cache_allowance = project.charged_bytes + (cap - held[group]) / max(1, wanting[group])
+
+    def _take_from_laggards(self, projects: Collection[Project], pools: Mapping[str, Pool], patience: float) -> None:
+        """Files that would lie unused for long are let go while others go hungry, though they must be read again."""
+        now = self._cache.now
+        hungry = [p for p in projects if p.wanted and not p.ready and len(p.jobs) < p.max_jobs]
+        mount = max(s.mount_seconds.value if s.mount_seconds.count else 0.0 for s in self._cache.stores.values())
+        for project in projects:
+            pool = pools[project.batch]
+            if not any(other is not project and other.priority >= project.priority for other in hungry[:8]):
+                continue
+            is_stalled = not project.running and now - project.waiting_since > max(2 * mount, 4 * pool.restart_seconds)
+            if is_stalled and project.is_suspect:
+                kept = 1
+            elif is_stalled and not pool.capacity:
+                # No job of ours runs, so all may be waiting in line. Half is enough for others to find out.
+                kept = (
+                    len(project.ready) // 2 if project.charged_bytes > self._cache.capacity / 2 else len(project.ready)
+                )
+            elif (
+                len(project.jobs) == project.max_jobs
+                and not pool.is_full
+                and now - (self._full_since or now) > patience
+            ):
+                kept = 2 * project.max_jobs * (1 + int(patience / max(pool.seconds_per_unit(project), 1e-6)))
+            else:
+                continue
+            if len(project.ready) > max(kept, 1):
+                self._set_aside(project, max(kept, 1))
+
+    def _set_aside(self, project: Project, kept: int) -> None:
+        keeping = set(list(project.ready)[:kept])
+        for unit in project.units.values():
+            if unit.state is not UnitState.LEASED and unit.index not in keeping:
+                self._cache.move(unit, UnitState.ASIDE)
+        project.yielded = True
+        project.record(
+            self._cache.now, "it let go of files that its jobs would not reach soon, as others need the cache"
+        )
+
+    def serve_out_of_turn(self, projects: Collection[Project], patience: float) -> None:
+        """Give the next drive and the next space to urgent projects, and to one that has starved for long."""
+        for store in self._cache.stores.values():
+            urgent = [p for p in projects if p.priority and p.wanted and may_recall(p)]
+            for project in sorted(urgent, key=lambda p: -p.priority):
+                volumes = sum(volume.store is store and project not in volume.serving for volume in project.wanted)
+                lesser = [v for v in store.open if v.serving and v.serving[0].priority < project.priority]
+                for volume in sorted(lesser, key=lambda v: (v not in project.wanted, v.pending_bytes))[:volumes]:
+                    volume.budget = 0.0
+        if self._recall.needed_room is None:
+            return
+        long_ago = self._cache.now - patience
+        starving = (p for p in projects if p.wanted and not p.claimed and p.waiting_since < long_ago and may_recall(p))
+        for project in sorted(starving, key=lambda p: (-p.priority, p.waiting_since))[:1]:
+            if self._is_left_to_wait(project, projects):
+                volume = next((v for v in project.wanted if v.is_open), next(iter(project.wanted)))
+                if self._recall.take_drive(Choice(volume, [project], "its project has waited long")):
+                    volume.opened = -math.inf
+
+    @staticmethod
+    def _is_left_to_wait(project: Project, projects: Collection[Project]) -> bool:
+        """Behind its own user's work on a full batch system, a project would gain nothing by jumping the line."""
+        return any(other.claimed and len(other.jobs) >= other.want for other in projects if other is not project)
