@@ -1,6 +1,6 @@
 """Hold a policy against the baselines and the targets.
 
-    score.py 'samrm simulate {workload} --trace {trace}' [SEEDS [SCENARIO...]]
+    python -m benchmarks.yardstick.score 'samrm simulate {workload} --trace {trace}' [SEEDS [SCENARIO...]]
 
 SEEDS is one number or a range such as 1-10. Each figure is the mean over the seeds.
 """

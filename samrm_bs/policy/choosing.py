@@ -5,6 +5,7 @@ for each drive-second goes first, unless that would leave either the slots or th
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -75,7 +76,8 @@ class Chooser:
         """`mounted` is the volume that the free drive holds, which it could go on with at no cost."""
         committed: dict[Account, float] = defaultdict(float)
         drives: dict[Account, int] = defaultdict(int)
-        for volume in self.store.open:
+        is_contested = len(self.shares.users) > 1 or any(a.most < math.inf for a in self.shares.accounts_of_groups())
+        for volume in self.store.open if is_contested else ():
             if volume is not mounted and volume.serving:
                 chooser = volume.serving[0]
                 left = min(volume.budget, visit_seconds(volume, chooser)) if volume in chooser.wanted else 0.0

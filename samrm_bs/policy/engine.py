@@ -15,14 +15,14 @@ from samrm_bs.policy.rules import ModeRule, Rules
 from samrm_bs.policy.slots import Pool
 from samrm_bs.policy.space import Space
 
-FEW_PROJECTS = 16
+FEW_PROJECTS, EVENTS_PER_PROJECT = 16, 4
 
 
 class Policy:
     """An event costs the same however much work there is, since it touches only its own project and volume.
 
     Comparing all projects is left to a review. That runs about as often as a job could be replaced, and
-    on news at once if there are few projects, or else when as many events have passed as there are projects.
+    on news at once if there are few projects, or else when enough events have passed to pay for it.
     """
 
     def __init__(self, rules: Rules) -> None:
@@ -71,7 +71,7 @@ class Policy:
             self.recall.plan()
             self._feeding.cache_is_full = self.recall.needed_room is not None
             self._feed_touched()
-            is_affordable = self._events_since_review >= len(self.projects) - FEW_PROJECTS
+            is_affordable = self._events_since_review >= EVENTS_PER_PROJECT * (len(self.projects) - FEW_PROJECTS)
             if not ((self._has_news or cache.has_news) and is_affordable):
                 break
             self._review()

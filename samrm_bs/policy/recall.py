@@ -60,7 +60,7 @@ class Recall:
         for project in owners.values():
             project.drive_seconds += seconds / len(owners)
         self.hungry[volume] = None
-        if volume.pending_files == 1:
+        if volume.pending_files == 1 or volume.name is None:
             self._out_of_choices.discard(store)
 
     def _top_up(self) -> bool:
@@ -105,21 +105,19 @@ class Recall:
 
     def _idle_drive(self, store: Store, from_half_read: bool = False) -> Volume | bool:
         """Return an open volume that can give up its drive, or else whether a drive is free."""
-        idle = [volume for volume in store.open if not volume.pending_files]
-        spent = [volume for volume in store.open if self._has_room_for_more(volume) and not self._next_unit(volume)]
+        resting = [volume for volume in store.open if not volume.pending_files or volume.name is None]
+        idle = [volume for volume in resting if not volume.pending_files]
+        spent = [volume for volume in resting if self._is_running_low(volume) and not self._next_unit(volume)]
         for volume in spent:
             volume.serving = []
         going_on = [] if from_half_read else spent
         unfinished = next((v for v in going_on if any(map(may_recall, v.backlog))), None)
-        if unfinished or len(store.open) < (store.drives if store.volumes.keys() != {None} else 1):
+        if unfinished or len(store.open) < store.drives:
             return unfinished or True
         return next((v for v in spent if v in idle), idle[-1] if idle and from_half_read else False)
 
     def _window(self, volume: Volume) -> int:
         return self._cache.capacity // (REQUESTED_PART * volume.store.drives if volume.name else BLIND_PART)
-
-    def _has_room_for_more(self, volume: Volume) -> bool:
-        return volume.is_at_rest and self._is_running_low(volume)
 
     def _is_running_low(self, volume: Volume) -> bool:
         """Requests go in batches, which a store handles better than a trickle."""

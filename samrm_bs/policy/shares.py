@@ -62,6 +62,9 @@ class Shares:
         rule = self._rules.groups.get(group)
         return rule.bounds.get(self._resource, Bounds()) if rule else Bounds()
 
+    def accounts_of_groups(self) -> Iterator[Account]:
+        return (account for accounts in self._groups.values() for account in accounts)
+
     def clear(self) -> None:
         for account in self.users.values():
             account.using = account.demand = 0.0
