@@ -123,6 +123,9 @@ class Cache:
             if change > 0:
                 unit.charge = sum(file.size / len(file.units) for file in unit.files)
             project.charged_bytes += change * unit.charge
+            if project.cache_cap:
+                project.cache_cap.held += change * unit.charge
+                project.cache_cap.units += change * (unit.index != SHARED)
             if unit.index != SHARED:
                 project.claimed += change
                 if not project.claimed:

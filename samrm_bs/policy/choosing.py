@@ -31,9 +31,16 @@ def trial_limit(project: Project) -> int:
     return max(TRIAL_UNITS, 3 * project.max_jobs)
 
 
+def is_at_cache_limit(project: Project) -> bool:
+    cap = project.cache_cap
+    if cap and cap.units and cap.held + project.largest_unit > cap.most:
+        return True
+    return project.over_cache_share and project.claimed > 0
+
+
 def may_recall(project: Project) -> bool:
-    if project.over_cache_share or project.charged_bytes >= project.cache_allowance:
-        return not project.claimed and project.cache_allowance > 0
+    if is_at_cache_limit(project):
+        return False
     return project.proven or project.claimed < trial_limit(project)
 
 
@@ -60,10 +67,10 @@ class Chooser:
         self.shares.clear()
         for project in sorted(projects, key=lambda project: outlook.prospects[project].rank):
             account = self.shares.account(project.owner)
-            account.using += project.drive_seconds / seconds if seconds else 0.0
-            project.drive_seconds = 0.0
+            account.using += project.drive_seconds.pop(store, 0.0) / seconds if seconds else 0.0
             # A project that has too much on disk to read more is lending its drives.
-            account.demand += len(project.coming) + (len(project.wanted) if may_recall(project) else 0)
+            volumes = [*project.coming, *(project.wanted if may_recall(project) else ())]
+            account.demand += sum(volume.store is store for volume in volumes)
             if project.wanted:
                 lines[account].append(project)
         for account in self.shares.users.values():
@@ -89,6 +96,11 @@ class Chooser:
             if choice := self._choose_for(self._lines.get(account, []), mounted):
                 return choice
         return None
+
+    def is_at_cap(self, group: str) -> bool:
+        cap = self.shares.bounds(group).most
+        reading = (v for v in self.store.open if v.group == group and v.pending_files > len(v.reserved))
+        return cap < math.inf and sum(1 for _ in reading) >= cap
 
     def _in_turn(
         self, parent: Account, committed: dict[Account, float], drives: dict[Account, int]
@@ -172,6 +184,8 @@ class Chooser:
 
         def rides(other: Project) -> bool:
             costs_nothing = other in sharers and other.wanted[volume].units <= first.wanted[volume].units
-            return costs_nothing or (other.priority >= first.priority and visit_seconds(volume, other) <= limit)
+            # Another owner's turn is not due, so it rides only for less than the mount that it saves.
+            longest = limit if other.owner == first.owner else min(limit, self.store.mount_seconds.value)
+            return costs_nothing or (other.priority >= first.priority and visit_seconds(volume, other) <= longest)
 
         return [first, *(other for other in volume.backlog if other is not first and rides(other))]

@@ -8,7 +8,7 @@ from typing import assert_never
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.feeding import Feeding
-from samrm_bs.policy.model import SHARED, Average, File, FileState, Job, Project, Unit, UnitState
+from samrm_bs.policy.model import SHARED, Average, CacheCap, File, FileState, Job, Project, Unit, UnitState
 from samrm_bs.policy.outlook import Outlook, survey
 from samrm_bs.policy.recall import Recall, expect_arrivals
 from samrm_bs.policy.rules import ModeRule, Rules
@@ -38,6 +38,7 @@ class Policy:
         self._jobs: dict[int, Job] = {}
         self._feeding = Feeding(self.cache, self._actions)
         self._alarms: list[tuple[float, int]] = []
+        self._cache_caps: dict[str, CacheCap] = {}
         self._alarm_of: dict[int, float] = {}
         self._reviewed_at: float | None = None
         self._review_at = math.inf
@@ -219,6 +220,9 @@ class Policy:
     def _project_added(self, event: m.ProjectAdded) -> None:
         priority, now = self.rules.modes.get(event.owner.mode, ModeRule()).priority, self.cache.now
         project = Project(event.project, event.max_jobs, event.proven, event.owner, priority, event.batch, now, now)
+        project.one_unit_per_job = event.one_unit_per_job
+        if (cap := self.space.shares.bounds(event.owner.group).most) < math.inf:
+            project.cache_cap = self._cache_caps.setdefault(event.owner.group, CacheCap(cap))
         if event.batch not in self.pools:
             self.pools[event.batch] = Pool(self.rules)
         self.pools[event.batch].projects[project] = None

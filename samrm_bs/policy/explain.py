@@ -1,6 +1,6 @@
 """Say in plain words what a project's files are waiting for."""
 
-from samrm_bs.policy.choosing import may_recall
+from samrm_bs.policy.choosing import is_at_cache_limit, may_recall
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.feeding import has_shared_inputs
 from samrm_bs.policy.model import Project
@@ -37,7 +37,7 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
 
 
 def _obstacle(policy: Policy, project: Project) -> str:
-    if project.over_cache_share or project.charged_bytes >= project.cache_allowance:
+    if is_at_cache_limit(project):
         return "because its owner has their share of the cache"
     if not may_recall(project):
         return "until the program has succeeded on one"

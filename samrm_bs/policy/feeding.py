@@ -56,7 +56,9 @@ class Feeding:
         if job.has_worked and job.seconds_left is not None and job.seconds_left < 1.2 * project.slowest_seconds:
             return "too little wall time is left for another file"
         if project.ready and has_shared_inputs(project):
-            if not project.wanted and not project.coming and tail.others_finish_sooner(job, now):
+            if not (project.wanted or project.coming or project.one_unit_per_job) and tail.others_finish_sooner(
+                job, now
+            ):
                 project.tail_until = now + tail.seconds_per_unit(job)
                 return "faster jobs will finish the last files sooner"
             return pool.takes_slot_of(job, now) if pool.owed else None
@@ -68,7 +70,7 @@ class Feeding:
 
     def _assign(self, job: Job) -> None:
         project, count = job.project, 1
-        if project.unit_seconds.count and project.unit_seconds.value < LEASE_SECONDS:
+        if not project.one_unit_per_job and project.unit_seconds.count and project.unit_seconds.value < LEASE_SECONDS:
             quick = int(LEASE_SECONDS / max(project.unit_seconds.value, 1e-6))
             count = max(1, min(quick, len(project.ready) // (2 * project.allowed or 1), MOST_UNITS_PER_LEASE))
         units = list(itertools.islice(project.ready.values(), count))
@@ -92,7 +94,7 @@ class Feeding:
         lead = pool.queue_wait.value + pool.startup.value
         with_a_unit = project.busy + ready + min(max(streaming, int(project.planned)), int(rate * lead))
         worthwhile = with_a_unit
-        if seconds := pool.seconds_per_unit(project):
+        if not project.one_unit_per_job and (seconds := pool.seconds_per_unit(project)):
             # If nothing has been taken for long, the running jobs are on slow files and the average misleads.
             slow_at = project.waiting_since + max(3 * seconds, pool.restart_seconds)
             if not (ready and running and now >= slow_at):

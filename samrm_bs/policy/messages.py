@@ -45,6 +45,7 @@ class ProjectAdded:
     proven: bool = False
     owner: Owner = Owner()  # noqa: RUF009
     batch: str = ""  # projects of one batch system compete for its slots
+    one_unit_per_job: bool = False
 
 
 @dataclass(slots=True)

@@ -80,6 +80,7 @@ class Volume:
     opened: float = 0.0
     serving: list[Project] = field(default_factory=list)  # whose files this visit reads; the first chose it
     reason: str = ""
+    group: str | None = None  # for which its requests were made
     budget: float = 0.0  # seconds of reading until the drive's use is decided anew
     reserved: list[File] = field(default_factory=list)
     pending_files: int = 0  # reserved or requested
@@ -129,6 +130,15 @@ class Unit:
 
 
 @dataclass(eq=False, slots=True)
+class CacheCap:
+    """What all projects of one capped group hold together."""
+
+    most: float
+    held: float = 0.0
+    units: int = 0
+
+
+@dataclass(eq=False, slots=True)
 class Job:
     id: int
     project: Project
@@ -153,6 +163,7 @@ class Project:
     arrived_at: float
     waiting_since: float  # since when none of its units has been claimed, or none has been taken
     paused: bool = False
+    one_unit_per_job: bool = False
     decisions: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=DECISIONS_KEPT))
 
     # Its units, and the cache
@@ -160,7 +171,7 @@ class Project:
     queued: bool = False  # its units ask for space
     yielded: bool = False  # it gave up cache that it could not use soon, and asks for none until it runs low
     over_cache_share: bool = False
-    cache_allowance: float = float("inf")  # what its group's cap leaves to it
+    cache_cap: CacheCap | None = None
     shared: Unit | None = None
     shared_bytes: int = 0
     largest_unit: int = 0
@@ -172,7 +183,7 @@ class Project:
     ready: OrderedDict[int, Unit] = field(default_factory=OrderedDict)
     claimed: int = 0
     charged_bytes: float = 0.0
-    drive_seconds: float = 0.0  # since the last review
+    drive_seconds: dict[Store, float] = field(default_factory=dict)  # since the last review
     arrivals: int = 0  # the same
     inflow: float = 0.0  # units a second, lately
     planned: float = 0.0  # units that the drives at work will bring soon

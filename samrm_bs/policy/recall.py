@@ -58,7 +58,7 @@ class Recall:
         # A shared read is split by owner, not by project, so having many projects changes nobody's bill.
         owners = {unit.project.owner: unit.project for unit in file.units}
         for project in owners.values():
-            project.drive_seconds += seconds / len(owners)
+            project.drive_seconds[store] = project.drive_seconds.get(store, 0.0) + seconds / len(owners)
         self.hungry[volume] = None
         if volume.pending_files == 1 or volume.name is None:
             self._out_of_choices.discard(store)
@@ -142,7 +142,7 @@ class Recall:
             store.open.append(volume)
             volume.is_open, volume.opened = True, self._cache.now
         volume.serving, volume.reason = choice.serving, choice.reason
-        volume.budget = MOUNTS_PER_TURN * max(store.mount_seconds.value, store.file_seconds.value)
+        volume.budget = MOUNTS_PER_TURN * max(store.mount_seconds.value, store.file_seconds.value, 1e-3)
         if choice.serving and visit_seconds(volume, choice.serving[0]) < 1.5 * volume.budget:
             volume.budget *= 2  # a small rest is not worth a second mount
         where = f"tape {volume.name}" if volume.name else f"the store {store.name}"
@@ -184,6 +184,11 @@ class Recall:
     def _request_reserved(self, store: Store) -> None:
         # Reserved space is useless until it is filled, so it may take the drive of a half-read volume.
         for volume in sorted(store.needing_drive, key=lambda v: not v.is_open):
+            if volume.pending_files == len(volume.reserved):
+                users = volume.serving or [unit.project for unit in volume.reserved[0].units]
+                volume.group = users[0].owner.group if users else None
+                if volume.group is not None and self.choosers[store].is_at_cap(volume.group):
+                    continue
             if not volume.is_open and not self.take_drive(Choice(volume, [], "it holds the rest of a unit")):
                 return
             del store.needing_drive[volume]

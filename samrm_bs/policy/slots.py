@@ -94,10 +94,11 @@ class Pool:
             project.fair_jobs = jobs
             project.most_jobs = self._most_jobs(project, with_queue[project])
         self._probe(now, list(fair))
+        self._keep_caps(list(fair))
 
     def _most_jobs(self, project: Project, with_queue: int) -> float:
         if project.is_suspect or self.capacity is None:
-            return max(project.fair_jobs, self._left_of_cap(project))
+            return math.inf
         if self._owed_jobs and len(project.jobs) > project.fair_jobs:
             return project.fair_jobs  # or its own queued job would take the slot that it gives up
         return max(project.fair_jobs, with_queue)
@@ -112,15 +113,30 @@ class Pool:
         ):
             held_back = [p for p in line if p not in self.owed and p.want > len(p.jobs) >= p.most_jobs]
             for project in held_back[:PROBES]:
-                project.most_jobs = min(len(project.jobs) + 1, self._left_of_cap(project))
+                project.most_jobs = len(project.jobs) + 1
 
-    def _left_of_cap(self, project: Project) -> float:
-        group = project.owner.group
-        cap = self.shares.bounds(group).most
-        if cap == math.inf:
-            return cap
-        others = (other for other in self.projects if other.owner.group == group and other is not project)
-        return cap - sum(max(other.allowed, other.fair_jobs, other.want) for other in others)
+    def _keep_caps(self, line: list[Project]) -> None:
+        """In a group at its cap, a project gets a job only when another has given one up."""
+        capped: dict[str, list[Project]] = defaultdict(list)
+        for project in line:
+            if self.shares.bounds(project.owner.group).most < math.inf:
+                capped[project.owner.group].append(project)
+        for group, projects in capped.items():
+            free = max(0, self.shares.bounds(group).most - sum(project.running for project in projects))
+            granted = {project: len(project.jobs) for project in projects}
+            for within_share in (True, False):
+                for project in projects:
+                    due = project.fair_jobs if within_share else min(project.most_jobs, project.want)
+                    more = int(min(free, max(0, due - granted[project])))
+                    granted[project] += more
+                    free -= more
+            for project in projects:
+                # One that is over its share may keep its jobs, but not replace them.
+                is_over = len(project.jobs) > project.fair_jobs and granted[project] == len(project.jobs)
+                project.most_jobs = project.fair_jobs if is_over else granted[project]
+                if project.most_jobs < project.fair_jobs and project not in self.owed:
+                    self.owed[project] = int(project.fair_jobs - project.most_jobs)
+                    self._owed_jobs += self.owed[project]
 
     def _feel_capacity(self, now: float, overdue_at: float) -> float:
         """Return how many jobs may wait in the batch system's queue."""

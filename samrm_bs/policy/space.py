@@ -1,7 +1,6 @@
 """Who may have cache when it is short, and what is done for a project that would otherwise starve."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from samrm_bs.policy.cache import Cache
@@ -32,22 +31,15 @@ class Space:
 
     def _share_out(self, projects: Collection[Project], seconds: float, patience: float, is_short: bool) -> None:
         self.shares.clear()
-        wanting: dict[str, int] = defaultdict(int)
-        held: dict[str, float] = defaultdict(float)
         for project in projects:
             account = self.shares.account(project.owner)
             account.using += project.charged_bytes
             account.demand += project.charged_bytes + project.wanted_bytes
-            wanting[project.owner.group] += bool(project.wanted)
-            held[project.owner.group] += project.charged_bytes
         self.shares.observe(seconds, patience)
         self.shares.divide(self.shares.root.using)
         is_over: dict[Account, bool] = {a: a.using > 1.02 * a.grant + 1 for a in self.shares.users.values()}
         for project in projects:
             project.over_cache_share = is_short and is_over[self.shares.account(project.owner)]
-            group = project.owner.group
-            if (cap := self.shares.bounds(group).most) < math.inf:
-                project.cache_allowance = project.charged_bytes + (cap - held[group]) / max(1, wanting[group])
 
     def _take_from_laggards(self, projects: Collection[Project], pools: Mapping[str, Pool], patience: float) -> None:
         """Files that would lie unused for long are let go while others go hungry, though they must be read again."""

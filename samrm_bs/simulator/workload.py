@@ -7,10 +7,10 @@ from msgspec import Meta, Struct
 
 from samrm_bs.config import GroupSettings, ModeSettings, quantity
 from samrm_bs.errors import SamError, cause, shown
-from samrm_bs.protocol import MOST_JOBS
+from samrm_bs.protocol import MOST_JOBS, Natural
 
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
-Amount = Annotated[float, Meta(gt=0, le=1e20)]
+Amount = Annotated[float, Meta(ge=1e-6, le=1e20)]
 Count = Annotated[int, Meta(ge=1, le=10**7)]
 
 
@@ -21,7 +21,7 @@ class Library(Struct, kw_only=True, forbid_unknown_fields=True):
     unmount_s: Seconds
     seek_min_s: Seconds
     seek_full_s: Seconds
-    positions: Annotated[int, Meta(ge=1)]
+    positions: Annotated[int, Meta(ge=1, le=2**62)]
     failure_rate: Annotated[float, Meta(ge=0, le=0.9)] = 0.0  # of reads, which are then tried again
     outages: list[tuple[Seconds, Seconds]] = []  # from, until
 
@@ -43,9 +43,9 @@ class Batch(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class File(Struct, gc=False, forbid_unknown_fields=True):
     name: str
-    bytes: Annotated[int, Meta(ge=0)]
+    bytes: Natural
     volume: str | None  # None: it lies on ordinary disk
-    position: Annotated[int, Meta(ge=0)] = 0
+    position: Natural = 0
 
 
 class Project(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -63,7 +63,7 @@ class Project(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tr
 class Workload(Struct, kw_only=True, forbid_unknown_fields=True):
     library: Library
     batch: Batch
-    cache_bytes: Annotated[int, Meta(ge=0)]
+    cache_bytes: Natural
     shares: dict[str, Amount]
     volumes_known: bool = True
     files: list[File]

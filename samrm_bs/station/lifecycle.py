@@ -6,6 +6,7 @@ import time
 from samrm_bs.errors import SamError
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Registration, Revision
+from samrm_bs.quantities import format_size
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.charging import owner_of
 from samrm_bs.station.copies import facts_of
@@ -34,6 +35,7 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
         mode=asked.mode,
         shared=shared,
         starts_paused=asked.paused,
+        in_parts=asked.in_parts,
         files_total=sum(unit.weight for unit in units),
         bytes_total=sum(unit.size for unit in units),
         working_set=max(cache_need(unit.files) for unit in units),
@@ -72,6 +74,7 @@ def restore(books: Books, record: ProjectRecord) -> None:
     _show_to_policy(books, project, [unit for unit in units if unit.state != "finished"])
     for job in project.jobs_in("running"):
         books.tell(m.JobStarted(job.record.id, record.id, holding=list(job.leased)))
+    _pause_if_too_large(books, project)
 
 
 def activate(books: Books, project: Project) -> None:
@@ -138,6 +141,15 @@ def revise(
         _show_to_policy(books, project, units)
     else:
         offer(books, project, units)
+    _pause_if_too_large(books, project)
+
+
+def _pause_if_too_large(books: Books, project: Project) -> None:
+    """The cache may have been made smaller since the project began."""
+    largest = max((cache_need(unit.files) for unit in project.units.values()), default=0)
+    need, capacity = largest + cache_need(project.record.shared), books.config.cache.size
+    if need > capacity:
+        pause(books, project, f"it needs {format_size(need)} at once, and the cache now holds {format_size(capacity)}")
 
 
 def end_if_due(books: Books, project: Project) -> None:
@@ -180,9 +192,9 @@ def _bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
 def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> None:
     record = project.record
     project.in_policy = True
-    owner = owner_of(books.config, record)
+    shared, owner = facts_of(record.shared), owner_of(books.config, record)
     books.tell(
-        m.ProjectAdded(record.id, record.terms.max_jobs, facts_of(record.shared), record.proven, owner, record.batch)
+        m.ProjectAdded(record.id, record.terms.max_jobs, shared, record.proven, owner, record.batch, record.in_parts)
     )
     tell_terms(books, project)
     offer(books, project, units)

@@ -79,6 +79,7 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     shared: list[FileRecord] = []
     note: str = ""
     starts_paused: bool = False
+    in_parts: bool = False
     faulted: bool = False  # paused by the station, not by its user
     cancelled: bool = False
     proven: bool = False

@@ -154,3 +154,14 @@ def test_over_the_network_only_the_right_token_and_certificate_count(lab):
     (lab / "remote.json").write_text(json.dumps(address | {"fingerprint": "0" * 64}))
     with pytest.raises(StationDown, match="certificate"):
         owner.call("GET", "/v1/projects")
+
+
+def test_a_project_that_no_longer_fits_a_smaller_cache_pauses_and_blocks_nobody(lab):
+    lab.configure().start().files(8)
+    (lab / "tape.stalled").touch()
+    large = lab.submit("--whole", "--", "true")["project"]
+    lab.run("samrm", "station", "stop")
+    (lab / "tape.stalled").unlink()
+    lab.configure(cached_files=4).start()
+    assert "needs 8 kB at once" in lab.wait(large, code=1)["note"]
+    lab.submit("--each", "--wait", "--", "true")

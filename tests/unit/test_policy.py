@@ -132,3 +132,12 @@ def test_files_do_not_wait_behind_a_job_that_is_stuck():
     assert policy.handle(1, [m.UnitEnded(7, 0, False, 0.001), m.JobAsked(7)]) == [m.Assign(7, [1])]
     assert policy.handle(1, [m.ProjectChanged(1, 4, False)]) == []
     assert policy.handle(10) == [m.Allow(1, 2)]
+
+
+def test_drive_shares_hold_on_a_second_store():
+    site = VirtualSite(1000, 1)
+    site.policy = Policy(Rules(1000, {"idle": 1, "tape": 1}))
+    for project, group in enumerate("ab"):
+        site.add(project, singly(tape_files(1000, 50, group)), seconds=0.1, owner=("default", group))
+    reads = [key[0] for key in site.run(until=3000).reads]
+    assert reads.count("a") == pytest.approx(reads.count("b"), abs=40)

@@ -272,3 +272,26 @@ def test_a_malformed_workload_is_refused_by_field(tmp_path, spoil, field):
     ran = simulate(tmp_path, site.work)
     assert (ran.returncode, ran.stderr.count("\n")) == (1, 1)
     assert field in ran.stderr
+
+
+def test_caps_hold_however_a_group_spreads_its_work():
+    site = Site(100, 4, groups={"a": {"max_slots": 10}, "b": {"max_drives": 1}, "c": {"max_cache": 20 * GB}})
+    for number in range(4):
+        site.add(f"a{number}", 200, 100, user=f"user{number}", arrival_s=500 * number)
+        site.add(f"c{number}", 20, 300, tapes=1, unit_files=10, group="c", arrival_s=50 * number)
+    site.add("b", 100, 1, tapes=5, unit_files=100, group="b")
+    outcome = site.run().outcome
+    assert site.peak((job.start_s, job.end_s) for job in outcome.jobs if job.project[0] == "a") == 10
+    assert min(job.start_s for job in outcome.jobs if job.project == "a1") < 1500
+    tapes = [[read for read in outcome.reads if read.file in {f"b/{n}" for n in range(t, 100, 5)}] for t in range(5)]
+    assert site.peak((reads[0].requested_s, max(read.staged_s for read in reads)) for reads in tapes) == 1
+    used = {name: start for job in outcome.jobs for name, start in job.runs}
+    assert site.peak((read.requested_s, used[read.file]) for read in outcome.reads if read.file[0] == "c") == 20
+
+
+def test_a_library_that_takes_no_time():
+    site = Site(drives=1)
+    site.add("a", 30, 1, tapes=10)
+    site.work["library"] |= dict.fromkeys(("mount_s", "unmount_s", "seek_min_s", "seek_full_s"), 0)
+    site.work["files"] = [file | {"bytes": 0} for file in site.work["files"]]
+    assert len(site.run().outcome.reads) == 30
