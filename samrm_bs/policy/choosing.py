@@ -23,7 +23,7 @@ FILLING_BELOW = 0.35  # of the cache free
 CLEARLY = 1.3  # by this factor a project must differ, to be preferred over the one that is nearest to its end
 # Other projects' files ride along if they take no more than this many mount times: when drives are scarce,
 # and, on top of that, when the cache is empty.
-RIDE_WHEN_SCARCE, RIDE_WHEN_EMPTY = 2.5, 2.0
+RIDE_WHEN_SCARCE, RIDE_WHEN_EMPTY = 3.0, 2.0
 
 
 def trial_limit(project: Project) -> int:

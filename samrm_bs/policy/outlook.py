@@ -11,10 +11,10 @@ from samrm_bs.policy.slots import Pool
 
 SHORTEST_PATIENCE = 60.0
 AGEING = 10  # a project that has waited this many times the patience counts as half its size
-DRIVES_CRITICAL, SLOTS_CRITICAL = 0.6, 0.75  # each when its work is this part of the other's
+DRIVES_CRITICAL, SLOTS_CRITICAL = 0.5, 0.75  # each when its work is this part of the other's
 CROWDED_BELOW = 0.2  # of the cache free
 UNKNOWN_WORK = 1e-9  # next to nothing, yet in proportion to the number of projects that share a file
-JOB_PER_AGE, JOB_PER_TIME_LEFT, SHORTEST_STRETCH = 0.15, 0.3, 0.4
+JOB_PER_AGE, JOB_PER_TIME_LEFT, SHORTEST_STRETCH = 0.2, 0.3, 0.3
 
 
 def next_wanted(project: Project, volume: Volume) -> tuple[int, str, int, Unit]:
@@ -141,6 +141,6 @@ def _add_up(outlook: Outlook, cache: Cache, pools: Mapping[str, Pool]) -> None:
 def _stretch(project: Project, pool: Pool, age: float, left: float) -> float:
     """Longer jobs waste fewer starts, which an old project can afford. At the very end, slots are to spare."""
     usual = pool.job_seconds(project)
-    if pool.capacity and not project.wanted and left < usual:
+    if left < usual and age > 4 * usual:
         return max(SHORTEST_STRETCH, left / usual)
-    return max(1.0, min(JOB_PER_AGE * age, JOB_PER_TIME_LEFT * left) / usual) if pool.is_full else 1.0
+    return max(1.0, min(JOB_PER_AGE * age, JOB_PER_TIME_LEFT * left) / usual) if pool.capacity else 1.0

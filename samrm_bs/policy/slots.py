@@ -12,7 +12,7 @@ from samrm_bs.policy.rules import Rules
 from samrm_bs.policy.shares import Account, Shares
 
 STARTUPS_PER_JOB = 25  # a job is to work this many times as long as it takes to start
-SHORTEST_QUEUE, QUEUE_PER_SLOT = 4, 0.3
+SHORTEST_QUEUE, QUEUE_PER_SLOT = 4, 0.5
 QUEUE_AMONG_OUTSIDERS = 256
 PROBES = 2
 MUCH_NEARER_ITS_END = 0.3  # only such a project takes slots from another of the same user
