@@ -89,6 +89,8 @@ class Cache:
             victim = next(iter(self.spare or self.spare_but_wanted))
             reason = "no project wants it" if self.spare else "no project can use it soon"
             self._actions.append(Evict(victim.key, reason))
+            for unit in victim.units:
+                unit.project.record(self.now, f"a file of it was evicted: {reason}")
             self.set_state(victim, FileState.ABSENT)
 
     def set_state(self, file: File, state: FileState) -> None:
