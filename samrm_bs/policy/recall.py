@@ -65,7 +65,7 @@ class Recall:
 
     def _top_up(self) -> bool:
         # The most urgent first, and then the one that was opened first.
-        for volume in sorted(self.hungry, key=self._turn) if len(self.hungry) > 1 else list(self.hungry):
+        for volume in sorted(self.hungry, key=self._turn):
             if volume.is_open and not self.fill(volume):
                 return False
             del self.hungry[volume]
@@ -105,7 +105,7 @@ class Recall:
 
     def _idle_drive(self, store: Store, from_half_read: bool = False) -> Volume | bool:
         """Return an open volume that can give up its drive, or else whether a drive is free."""
-        resting = [volume for volume in store.open if not volume.pending_files or volume.name is None]
+        resting = [volume for volume in store.open if volume.is_at_rest]
         idle = [volume for volume in resting if not volume.pending_files]
         spent = [volume for volume in resting if self._is_running_low(volume) and not self._next_unit(volume)]
         for volume in spent:
