@@ -4,10 +4,8 @@ Each job is a small file, so that a new agent finds the jobs of the one before.
 """
 
 import contextlib
-import getpass
 import os
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -17,33 +15,36 @@ import psutil
 from msgspec import Struct
 
 from samrm_bs import places, wire
+from samrm_bs.batch import tags
 from samrm_bs.batch.commands import start
 from samrm_bs.batch.interface import Abilities, Adapter, Context, JobStatus, Submission
 from samrm_bs.config import BatchSettings
-from samrm_bs.errors import cause
-from samrm_bs.jobspec import log_names
+from samrm_bs.errors import SamError, cause, exit_words
+from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.model import JobSpec
 from samrm_bs.jobspec.options import unknown_option
-from samrm_bs.jobspec.slurm_syntax import TAKES_VALUE
+from samrm_bs.jobspec.translation import typed_for
 
 KILL_AFTER_SECONDS = 10
-_HONOURED = {"--array", "--chdir", "--error", "--hold", "--job-name", "--open-mode", "--output", "--parsable"}
 
 
 class _Job(Struct):
     tag: str
     script: str
     context: Context
-    stdout: str
-    stderr: str | None
-    append: bool
+    log: str
     pid: int | None = None
     started: float = 0.0  # with the pid, which may be used again, this names the process
     failure: str | None = None
 
 
 class LocalAdapter(Adapter):
-    abilities = Abilities(default_jobs=len(os.sched_getaffinity(0)), runs_elsewhere=False)
+    abilities = Abilities(
+        dialect=None,
+        default_jobs=len(os.sched_getaffinity(0)),
+        runs_elsewhere=False,
+        holds_again=False,
+    )
 
     def __init__(self, settings: BatchSettings, env: Mapping[str, str], state_dir: str) -> None:
         super().__init__(settings, env, state_dir)
@@ -52,38 +53,29 @@ class LocalAdapter(Adapter):
         self._told_to_end: dict[str, float] = {}
 
     def review(self, spec: JobSpec) -> list[str]:
-        flags = dict.fromkeys(option.flag for option in (*spec.directives, *spec.arguments))
-        if unknown := [flag for flag in flags if flag not in TAKES_VALUE]:
-            raise unknown_option(unknown[0])
-        idle = [flag for flag in flags if flag not in _HONOURED and flag not in ("--quiet", "--wait", "--test-only")]
+        dialect = dialects.named(spec.dialect)
+        if unknown := [o.flag for o in spec.options if dialect.flags is not None and o.flag not in dialect.flags]:
+            raise unknown_option(unknown[0], dialect.flags or ())
+        if spec.is_dependent:
+            raise SamError(f"{typed_for(spec, 'dependencies')[0]!r} needs a batch system, and jobs run on this host")
+        asked = [flag for field, flags in dialect.option_for.items() if getattr(spec, field) for flag in flags]
+        idle = dict.fromkeys([*filter(spec.has, asked), *spec.unportable])
         return [f"jobs run on this host, where {', '.join(idle)} has no effect"] if idle else []
 
-    def submit(self, submission: Submission) -> str:
-        native_id = submission.tag.rpartition("-")[2]
-        given = submission.context
-        directory = os.path.join(given.directory, submission.spec.directory or "")
+    def try_out(self, submission: Submission) -> None:
+        """This host takes any job."""
 
-        def log_path(pattern: str) -> str:
-            host, user = socket.gethostname(), getpass.getuser()
-            name = log_names.expand(pattern, job=native_id, name=submission.name, user=user, host=host)
-            return os.path.join(directory, name)
-
-        job = _Job(
-            submission.tag,
-            submission.script_path,
-            Context(directory, given.env, given.umask, given.limits),
-            log_path(submission.stdout or "samrm-%j.out"),
-            submission.stderr and log_path(submission.stderr),
-            # Job numbers begin anew with each station, so an older log may have the same name.
-            submission.append_output or submission.stdout is None,
-        )
-        places.write_whole(job.script, submission.body)
+    def submit(self, submission: Submission) -> list[str]:
+        native_id = str(tags.number_of(submission.tag))
+        log = os.path.join(submission.log_folder or submission.context.directory, f"job-{native_id}.log")
+        job = _Job(submission.tag, submission.script_path, submission.context, log)
+        places.write_whole(job.script, submission.script(native_id))
         with self._lock:
             os.makedirs(self.state_dir, 0o700, exist_ok=True)
             self._save(native_id, job)
             if not submission.held:
                 self.release([native_id])
-        return native_id
+        return [native_id]
 
     def release(self, native_ids: Sequence[str]) -> None:
         with self._lock:
@@ -120,15 +112,18 @@ class LocalAdapter(Adapter):
         child = self._children.get(native_id)
         if child and child.poll() is not None:
             del self._children[native_id]
+            job.failure = exit_words(child.returncode)
+            self._save(native_id, job)
         if job.pid is None and job.failure is None:
             return JobStatus(job.tag, native_id, "held")
         if _is_alive(job):
             return JobStatus(job.tag, native_id, "running")
+        by_itself = job.failure != "cancelled" and native_id not in self._told_to_end
         # The agent removes the script once the station has recorded the end.
         if not os.path.exists(job.script):
             os.remove(os.path.join(self.state_dir, native_id))
             self._told_to_end.pop(native_id, None)
-        return JobStatus(job.tag, native_id, "ended", job.failure or "its process is gone", failed_by_itself=True)
+        return JobStatus(job.tag, native_id, "ended", job.failure or "its process is gone", by_itself=by_itself)
 
     def _jobs(self, native_ids: Sequence[str]) -> list[tuple[str, _Job]]:
         jobs = []
@@ -142,12 +137,8 @@ class LocalAdapter(Adapter):
 
 
 def _start(job: _Job) -> subprocess.Popen[bytes]:
-    with contextlib.ExitStack() as files:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if job.append else os.O_TRUNC)
-        logs = [os.open(path, flags, 0o666 & ~job.context.umask) for path in (job.stdout, job.stderr or job.stdout)]
-        for log in logs:
-            files.callback(os.close, log)
-        return start(["/bin/sh", job.script], job.context, *logs)
+    with open(job.log, "ab") as log:
+        return start(["/bin/sh", job.script], job.context, subprocess.DEVNULL, log.fileno(), log.fileno())
 
 
 def _start_time(pid: int) -> float:

@@ -1,7 +1,7 @@
 """Slurm, by its commands.
 
-A job's tag is the file name of its script, which leaves the job's name and comment to the user.
-In model ii a gate is a license, and a license-only reservation withholds all but the allowed count.
+A job's tag is the file name of its script, which leaves the job's name and comment to the user. Many jobs are
+submitted as one array. In model ii a gate is a license, and a reservation withholds all but the allowed count.
 """
 
 import contextlib
@@ -9,35 +9,39 @@ import math
 import os
 import pwd
 import re
-import shlex
-import shutil
-import subprocess
-import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from samrm_bs import places
-from samrm_bs.batch.commands import Commands, Phrases
+from samrm_bs.batch.commands import Commands, Phrases, new_id, runs_of
 from samrm_bs.batch.interface import (
     Abilities,
     Adapter,
     Busy,
     Context,
     Down,
+    Finding,
+    GatePool,
     Gates,
     JobStatus,
+    Opening,
     Refused,
+    SiteHooks,
     Submission,
-    Unclear,
 )
+from samrm_bs.batch.programs import native_program
 from samrm_bs.config import BatchSettings
+from samrm_bs.jobspec.dialects.slurm import DIALECT
+from samrm_bs.jobspec.dialects.slurm_meaning import settled
+from samrm_bs.jobspec.dialects.slurm_syntax import quote_directive, word
 from samrm_bs.jobspec.model import JobSpec, NativeOption
-from samrm_bs.jobspec.request import Program
-from samrm_bs.jobspec.slurm_meaning import parse_time, settled
-from samrm_bs.jobspec.slurm_syntax import quote_directive
 
-CACHE_LICENSE = "cache_gb"
+from .slurm_queue import FIELDS, parse_queue
+
+CACHE_LICENSE, GATE_COUNT = "cache_gb", 100000
+LARGEST_ARRAY = 1000  # within Slurm's default MaxArraySize
+NICE_FOR_EACH_STEP = 100
 PHRASES = Phrases(
     busy=r"MaxSubmit|GrpSubmit|MaxJobCount|queue full|temporarily|submissions disabled|inactive or drain",
     down=r"Unable to contact|connect(ion)? failure|standby mode|authentication error|Munge|configuration source",
@@ -45,61 +49,39 @@ PHRASES = Phrases(
     retrying=r"retrying",
 )
 # What these ask for is done for the project as a whole, or would stop us from reading the answer.
-_NOT_FOR_EACH_JOB = {"--array", "--hold", "--wait", "--quiet", "--parsable", "--test-only", "--output", "--error"}
-_NOT_FOR_EACH_JOB_VARIABLES = {"SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_OUTPUT", "SBATCH_ERROR"}
-_ENDED_BY_ITSELF = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "TIMEOUT", "DEADLINE"}
-_ENDED = _ENDED_BY_ITSELF | {"CANCELLED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED"}
-_FIELDS = "JobID:|,State:|,exit_code:|,TimeLimit:|,Reason:|,Command:"
-_ROW = re.compile(r"([0-9]+)\|([A-Z_]+)\|([0-9]+)\|([^|]*)\|(.*?)\|/.*/(samrm-[0-9a-f]+-[0-9]+)")
-
-
-def parse_job_id(output: str) -> str:
-    """Return ID or ID;CLUSTER, whatever banner or wording a site's sbatch adds."""
-    pattern = r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?\s*$"
-    found = re.findall(pattern, output, re.MULTILINE)
-    if not found:
-        raise Unclear(f"sbatch printed no job id: {output.strip()[-200:]!r}")
-    return ";".join(filter(None, found[-1]))
-
-
-def parse_queue(output: str) -> list[JobStatus]:
-    jobs, cluster = [], ""
-    for line in output.split("\n"):
-        if line.startswith("CLUSTER: "):
-            cluster = ";" + line.split()[-1]
-        elif row := _ROW.fullmatch(line.strip()):
-            number, state, status, limit, reason, tag = row.groups()
-            jobs.append(_status(tag, number + cluster, state, int(status), limit, reason))
-    return jobs
-
-
-def _status(tag: str, native_id: str, state: str, status: int, limit: str, reason: str) -> JobStatus:
-    if reason == "DependencyNeverSatisfied" or (state == "CANCELLED" and reason == "Dependency"):
-        return JobStatus(tag, native_id, "ended" if state in _ENDED else "queued", reason, can_never_start=True)
-    if state in _ENDED:
-        detail = f"Slurm reports {state}"
-        if status:
-            detail += f", signal {status & 127}" if status & 127 else f", exit code {status >> 8}"
-        return JobStatus(tag, native_id, "ended", detail, failed_by_itself=state in _ENDED_BY_ITSELF)
-    seconds = parse_time(limit) if re.fullmatch("([0-9]{1,9}-)?[0-9]{1,9}(:[0-9]{2}){1,2}", limit) else None
-    if state != "PENDING":
-        return JobStatus(tag, native_id, "running", "", seconds)
-    is_held = reason == "JobHeldUser"
-    return JobStatus(tag, native_id, "held" if is_held else "queued", "" if is_held else reason, seconds)
+_NOT_FOR_EACH_JOB = {"--array", "--hold", "--wait", "--quiet", "--parsable", "--test-only"}
+_NOT_FOR_EACH_JOB_VARIABLES = {"SBATCH_ARRAY_INX", "SBATCH_WAIT"}
+_STREAMS, _STREAM_VARIABLES = {"--input", "--output", "--error"}, {"SBATCH_INPUT", "SBATCH_OUTPUT", "SBATCH_ERROR"}
+_OF_ARRAYS = ["JOB_ID", *(f"TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP"))]
 
 
 class SlurmAdapter(Adapter, Gates):
-    abilities = Abilities(default_jobs=100, models=("i", "ii"), job_id_variable="SLURM_JOB_ID")
+    abilities = Abilities(
+        dialect="slurm",
+        models=("i", "ii"),
+        commands=("sbatch", "squeue", "scontrol", "scancel"),
+        connection_variables=("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"),
+        appends_logs=True,
+        lowers_priority=True,
+        single_job_variables={f"SLURM_ARRAY_{name}": None for name in _OF_ARRAYS},
+        list_hosts="scontrol show hostnames",
+    )
+    hooks = SiteHooks(
+        "$SLURM_JOB_ID",
+        "$SLURM_JOB_UID",
+        "# Add to slurm.conf, or call them from the scripts that you have:\nProlog={prologue}\nEpilog={epilogue}",
+    )
 
     def __init__(self, settings: BatchSettings, env: Mapping[str, str], state_dir: str) -> None:
         super().__init__(settings, env, state_dir)
         self._commands = Commands(PHRASES, settings.timeout, Context("/", env))
+        self._gate_counts: dict[str, int] = {}
 
     @classmethod
     def is_configured(cls, env: Mapping[str, str]) -> bool:
         if env.get("SLURM_CONF") or env.get("SLURM_CONF_SERVER") or os.path.exists("/etc/slurm/slurm.conf"):
             return True
-        if not shutil.which("sbatch", path=env.get("PATH")):
+        if not native_program("sbatch", env):
             return False
         # The file may lie where Slurm was built to look, or the cluster may need none.
         try:
@@ -109,13 +91,9 @@ class SlurmAdapter(Adapter, Gates):
         return True
 
     @classmethod
-    def connection(cls, spec: JobSpec, env: Mapping[str, str]) -> dict[str, str]:
-        # The user's SQUEUE_ and SCANCEL_ settings would hide jobs from us, so they are left out.
-        names = ("PATH", "LD_LIBRARY_PATH", "HOME", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
-        kept = {name: env[name] for name in names if name in env}
-        if clusters := settled(spec.directives, spec.arguments, env).get("--clusters"):
-            kept["SLURM_CLUSTERS"] = clusters
-        return kept
+    def connection(cls, settings: BatchSettings, spec: JobSpec, env: Mapping[str, str]) -> dict[str, str]:
+        clusters = settled(spec.directives, spec.arguments, env).get("--clusters")
+        return super().connection(settings, spec, env) | ({"SLURM_CLUSTERS": clusters} if clusters else {})
 
     def review(self, spec: JobSpec) -> list[str]:
         named = self.env.get("SLURM_CONF")
@@ -123,8 +101,14 @@ class SlurmAdapter(Adapter, Gates):
             raise Down(f"Slurm cannot be reached: SLURM_CONF names {named}, which does not exist")
         return []
 
-    def submit(self, submission: Submission) -> str:
-        return parse_job_id(self._sbatch(submission, "--parsable"))
+    def most_at_once(self, submission: Submission) -> int:
+        spec = submission.spec
+        names_arrays = re.search("%[0-9]*[Aab]", f"{spec.stdout}{spec.stderr}") and not submission.log_folder
+        return 1 if names_arrays or spec.mail_events else LARGEST_ARRAY
+
+    def submit(self, submission: Submission) -> list[str]:
+        output = self._sbatch(submission, "--parsable")
+        return task_ids(new_id(DIALECT.job_id(output), output), submission.count)
 
     def try_out(self, submission: Submission) -> None:
         # Slurm does not check a held job against its nodes. --test-only does, but also fails for jobs that
@@ -134,36 +118,21 @@ class SlurmAdapter(Adapter, Gates):
             try:
                 self._sbatch(unheld, "--test-only")
             except Refused:
-                self.cancel([self.submit(unheld)])
+                self.cancel(self.submit(unheld))
 
     def _sbatch(self, submission: Submission, mode: str) -> str:
-        spec, context = submission.spec, submission.context
-        defaults = [NativeOption("--job-name", submission.name.replace("\n", " ")), NativeOption("--no-requeue")]
-        directives = [*defaults, *_for_this_job(spec.directives, submission)]
-        header = "".join(f"#SBATCH {quote_directive(str(option))}\n" for option in directives)
-        places.write_whole(submission.script_path, f"#!/bin/sh\n{header}{submission.body}")
-        arguments = [*_for_this_job(spec.arguments, submission), *_our_options(submission)]
-        env = {name: value for name, value in context.env.items() if name not in _NOT_FOR_EACH_JOB_VARIABLES}
-        command = ["sbatch", mode, *map(str, arguments), submission.script_path]
-        return self._commands.once(command, Context(context.directory, env, context.umask, context.limits))
-
-    def submit_as_is(self, program: Program, spec: JobSpec, wait: bool) -> tuple[str, int]:
-        options = [str(option) for option in spec.arguments if option.flag not in ("--quiet", "--wait")]
-        with tempfile.TemporaryDirectory() as folder:
-            script = program.script
-            path = script.path if script and script.path else os.path.join(folder, program.name)
-            if script is None or script.path is None:
-                places.write_whole(path, script.text if script else f"#!/bin/sh\nexec {shlex.join(program.words)}\n")
-            arguments = program.words if script else []
-            command = ["sbatch", "--parsable", *options, *(["--wait"] if wait else []), path, *arguments]
-            ran = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if ran.returncode and not ran.stdout.strip():
-            raise PHRASES.error(ran.stderr)
-        return parse_job_id(ran.stdout), ran.returncode
+        directives, arguments = job_options(submission)
+        header = "".join(f"#SBATCH {quote_directive(word(option))}\n" for option in directives)
+        places.write_whole(submission.script_path, job_script(submission, header))
+        dropped = _NOT_FOR_EACH_JOB_VARIABLES | (_STREAM_VARIABLES if submission.log_folder else set())
+        env = {name: value for name, value in submission.context.env.items() if name not in dropped}
+        env |= {name: self.env[name] for name in ("SLURM_CLUSTERS",) if name in self.env}
+        command = ["sbatch", mode, *map(word, arguments), submission.script_path]
+        return self._commands.once(command, replace(submission.context, env=env))
 
     def poll(self) -> list[JobStatus]:
-        command = ["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", f"--Format={_FIELDS}"]
-        return parse_queue(self._commands.repeatable(command))
+        options = ["--noheader", "--all", "--states=all", f"--user={os.getuid()}", f"--Format={FIELDS}"]
+        return parse_queue(self._commands.repeatable(["squeue", "--array", *options]))
 
     def release(self, native_ids: Sequence[str]) -> None:
         self._for_jobs(["scontrol", "release"], native_ids)
@@ -181,54 +150,97 @@ class SlurmAdapter(Adapter, Gates):
             by_cluster[cluster].append(number)
         for cluster, numbers in by_cluster.items():
             where = [f"--clusters={cluster}"] if cluster else []
-            self._commands.for_jobs([command[0], *where, *command[1:]], numbers)
+            self._commands.for_jobs([command[0], *where, *command[1:]], in_ranges(numbers))
 
-    def list_gates(self) -> tuple[dict[str, int], bool]:
+    def examine(self) -> list[Finding]:
+        shown = self._commands.repeatable(["scontrol", "show", "config"])
+        config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", shown))
+        weights = [value for key, value in config.items() if key.startswith("PriorityWeight")]
+        priority = Finding("ok", "priority has an effect")
+        if config.get("PriorityType") == "priority/multifactor" and set(weights) <= {"0", "(null)"}:
+            text = "priority has no effect, since all its weights are 0; holds and releases give the order"
+            priority = Finding("note", text, "# in slurm.conf\nPriorityWeightPartition=10000")
+        return [Finding("ok", f"Slurm {config.get('SLURM_VERSION')}"), priority]
+
+    def list_gates(self) -> GatePool:
         output = self._commands.repeatable(["scontrol", "--oneliner", "show", "licenses"])
-        totals = {name: int(total) for name, total in re.findall(r"LicenseName=(\S+)\s+Total=([0-9]+)", output)}
-        prefix = self.settings.gate_prefix
-        gates = {name: total for name, total in totals.items() if re.fullmatch(f"{prefix}[0-9]+", name) and total}
-        if not gates:
-            example = f"Licenses={CACHE_LICENSE}:1000,{prefix}0:100000,{prefix}1:100000"
-            raise Refused(f"model ii needs gate licenses in slurm.conf, one for each project at a time: {example}")
-        return gates, CACHE_LICENSE in totals
+        counts = {name: int(total) for name, total in re.findall(r"LicenseName=(\S+)\s+Total=([0-9]+)", output)}
+        self._gate_counts = {
+            n: c for n, c in counts.items() if re.fullmatch(f"{self.settings.gate_prefix}[0-9]+", n) and c
+        }
+        if not self._gate_counts:
+            raise Refused(f"model ii needs gate licenses, one for each project at a time: {self._licenses(2, 1000)}")
+        return GatePool(list(self._gate_counts), CACHE_LICENSE in counts)
 
-    def set_gate(self, gate: str, total: int, jobs: int) -> None:
-        name, withheld = f"ReservationName=samrm_{gate}", f"Licenses={gate}:{total - jobs}"
+    def gate_setup(self, gates: int, cache_gb: int) -> str:
+        where = "# in slurm.conf, beside any licenses that you have; then run: scontrol reconfigure"
+        return f"{where}\n{self._licenses(gates, cache_gb)}"
+
+    def _licenses(self, gates: int, cache_gb: int) -> str:
+        names = (f"{self.settings.gate_prefix}{number}:{GATE_COUNT}" for number in range(gates))
+        return f"Licenses={CACHE_LICENSE}:{cache_gb},{','.join(names)}"
+
+    def set_gate(self, gate: str, opening: Opening | None) -> None:
+        if gate not in self._gate_counts:
+            self.list_gates()
+        withheld = max(0, self._gate_counts.get(gate, 0) - opening.jobs) if opening else 0
+        name, licenses = f"ReservationName=samrm_{gate}", f"Licenses={gate}:{withheld}"
         try:
-            self._commands.repeatable(["scontrol", *(["update", name, withheld] if jobs < total else ["delete", name])])
+            self._commands.repeatable(["scontrol", *(["update", name, licenses] if withheld else ["delete", name])])
         except Refused as error:
             if "reservation is invalid" not in str(error).lower():
                 raise
-            if jobs < total:
+            if withheld:
                 terms = ["StartTime=now", "Duration=infinite", "Flags=license_only"]
                 owner = f"Users={pwd.getpwuid(os.getuid()).pw_name}"
-                self._commands.once(["scontrol", "create", "reservation", name, *terms, owner, withheld])
+                self._commands.once(["scontrol", "create", "reservation", name, *terms, owner, licenses])
 
 
-def _for_this_job(options: list[NativeOption], submission: Submission) -> list[NativeOption]:
-    dropped = set(_NOT_FOR_EACH_JOB)
-    if submission.project_has_run:
-        dropped.add("--begin")
-    return [
-        option
-        for option in options
-        if option.flag not in dropped
-        # Slurm forgets ended jobs, and may then refuse a dependency that was met long ago.
-        and not (submission.project_has_run and option.flag == "--dependency" and option.value != "singleton")
-    ]
+def task_ids(native_id: str, count: int) -> list[str]:
+    number, semicolon, cluster = native_id.partition(";")
+    return [native_id] if count == 1 else [f"{number}_{task}{semicolon}{cluster}" for task in range(count)]
 
 
-def _our_options(submission: Submission) -> list[NativeOption]:
-    options = [NativeOption("--hold")] if submission.held else []
-    streams = (("--output", submission.stdout), ("--error", submission.stderr))
-    options += [NativeOption(flag, pattern) for flag, pattern in streams if pattern]
+def in_ranges(ids: Sequence[str]) -> list[str]:
+    """Name many tasks of one array at once, which Slurm then acts on in one request."""
+    tasks = defaultdict(list)
+    for number, _, task in (native_id.partition("_") for native_id in ids if "_" in native_id):
+        tasks[number].append(int(task))
+    ranges = (f"{number}_[{','.join(f'{a}-{b}' for a, b in runs_of(some))}]" for number, some in tasks.items())
+    return [*(native_id for native_id in ids if "_" not in native_id), *ranges]
+
+
+def job_script(submission: Submission, header: str = "") -> str:
+    # A plain job inherits the index of an array job that submitted it.
+    return submission.script("$SLURM_JOB_ID", "$SLURM_ARRAY_TASK_ID" if submission.count > 1 else "0", header)
+
+
+def job_options(submission: Submission) -> tuple[list[NativeOption], list[NativeOption]]:
+    """Return the job's directives and arguments: our defaults, the user's options, and what we must have."""
+    spec = submission.spec
+    dropped = _NOT_FOR_EACH_JOB | (_STREAMS if submission.log_folder else set())
+    # Slurm forgets ended jobs, and may then refuse a dependency that was met long ago.
+    dropped |= {"--begin", "--dependency"} if submission.project_has_run else set()
+    dropped |= {"--job-name"} if submission.stands_in else set()
+
+    def kept(options: list[NativeOption]) -> list[NativeOption]:
+        keeps_singleton = not submission.stands_in
+        return [o for o in options if o.flag not in dropped or (o.value == "singleton" and keeps_singleton)]
+
+    defaults = [NativeOption("--job-name", submission.name.replace("\n", " ")), NativeOption("--no-requeue")]
+    if submission.steps_down:
+        defaults.append(NativeOption("--nice", str(submission.steps_down * NICE_FOR_EACH_STEP)))
+    ours = [NativeOption("--hold")] if submission.held else []
+    if submission.count > 1:
+        defaults.append(NativeOption("--output", "slurm-%j.out"))
+        ours.append(NativeOption("--array", f"0-{submission.count - 1}"))
+    if submission.log_folder:
+        ours.append(NativeOption("--output", os.path.join(submission.log_folder.replace("%", "%%"), "job-%j.log")))
     if submission.append_output:
-        options.append(NativeOption("--open-mode", "append"))
+        ours.append(NativeOption("--open-mode", "append"))
     if submission.gate:
-        spec = submission.spec
         licenses = [settled(spec.directives, spec.arguments, {}).get("--licenses"), submission.gate]
         if submission.cache_bytes:
             licenses.append(f"{CACHE_LICENSE}:{math.ceil(submission.cache_bytes / 1e9)}")
-        options.append(NativeOption("--licenses", ",".join(filter(None, licenses))))
-    return options
+        ours.append(NativeOption("--licenses", ",".join(filter(None, licenses))))
+    return [*defaults, *kept(spec.directives)], [*kept(spec.arguments), *ours]

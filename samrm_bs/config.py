@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -33,13 +33,23 @@ class StationSettings(Struct, kw_only=True):
             raise ValueError("lease and idle_stop must be above zero")
 
 
-class BatchSettings(Struct, kw_only=True, frozen=True):
+class BatchSettings(Struct, kw_only=True):
     adapter: str
     model: Literal["i", "ii"] = "i"
     default_jobs: Positive | None = None
     poll: Duration = Duration(5)
     timeout: Duration = Duration(60)
     gate_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z_]+$")] = "ds"
+    env: dict[str, str] = {}
+    own: dict[str, Any] = {}  # the adapter's own keys, checked, as the file gave them
+
+    def own_as(self, shape: type[S]) -> S:
+        return msgspec.convert(self.own, shape, dec_hook=quantity)
+
+    def over(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the environment with this section's variables. Its PATH comes before the user's."""
+        path = {"PATH": f"{self.env['PATH']}:{env['PATH']}"} if "PATH" in self.env and "PATH" in env else {}
+        return {**env, **self.env, **path}
 
     def __post_init__(self) -> None:
         if not (self.poll and self.timeout):
@@ -183,8 +193,15 @@ def _named(tables: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
 
 
 def _batch(name: str, table: dict[str, Any]) -> BatchSettings:
-    settings = _section(table, BatchSettings, f"batch.{name}")
-    if settings.model not in plugins.load(plugins.ADAPTERS, settings.adapter).abilities.models:
+    common = [key for key in BatchSettings.__struct_fields__ if key != "own"]
+    if "adapter" not in table:
+        _reject_unknown(table, common, f"in [batch.{name}]")
+    settings = _section({key: table[key] for key in common if key in table}, BatchSettings, f"batch.{name}")
+    adapter = plugins.load(plugins.ADAPTERS, settings.adapter)
+    _reject_unknown(table, [*common, *adapter.Settings.__struct_fields__], f"in [batch.{name}]")
+    settings.own = {key: value for key, value in table.items() if key not in common}
+    _section(settings.own, adapter.Settings, f"batch.{name}")
+    if settings.model not in adapter.abilities_with(settings).models:
         raise SamError(f"[batch.{name}]: the {settings.adapter} adapter has no model {settings.model}")
     return settings
 

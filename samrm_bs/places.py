@@ -29,6 +29,11 @@ def job_dir(project_spool: str, job: int) -> str:
     return os.path.join(project_spool, f"job-{job}")
 
 
+def returned(project_spool: str, job: int | str) -> str:
+    """Return where a job's journal and logs arrive from a worker with no shared file system."""
+    return os.path.join(project_spool, f"return-{job}.zip")
+
+
 def personal_config() -> str:
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return os.path.join(folder, "samrm", "station.toml")

@@ -53,6 +53,7 @@ class Registration(Struct, kw_only=True):
     mode: str | None = None
     paused: bool = False
     in_parts: bool = False
+    wants_stand_in: bool = False
 
 
 class Revision(Struct):
@@ -91,6 +92,11 @@ class Exchange(Struct):
     results: list[Result] = []
     lease: Natural | None = None
     startup_s: Seconds | None = None  # given once: from getting its slot to its first work
+    is_last: bool = False  # the job ends now, and its ending comes home with its outputs
+
+
+class Download(Struct):
+    path: str  # as a lease gave it
 
 
 class Ending(Struct, kw_only=True):
@@ -98,6 +104,8 @@ class Ending(Struct, kw_only=True):
     exit_code: int | None = None
     interrupted: bool = False  # ended from outside, through no fault of the program
     fruitless: bool = False  # the program could not begin, or never asked for a file
+    awaits_outputs: bool = False  # it ran with no shared file system, so the batch system has yet to bring them home
+    keeps_finished: bool = False  # its finished files are done, whatever its exit code
     error: str = ""
 
 
@@ -114,8 +122,13 @@ class Order(Struct, kw_only=True):
     first: bool  # sam-submit waits to hear how this one fares
     project_has_run: bool
     watch: bool  # its state is about to change, and somebody waits for that
+    has_begun: bool = False  # it has joined its project, and may have files
     gate: str | None = None
     cache_bytes: Natural = 0
+    steps_down: Natural = 0  # how many levels of access modes come before its own
+    # A stand-in is a job that other jobs can depend on. It is held until its project ends, and exits with the verdict.
+    stands_in: bool = False
+    verdict: Natural | None = None
 
 
 class Orders(Struct):
@@ -126,7 +139,7 @@ class Orders(Struct):
 
 class JobReport(Struct, kw_only=True, omit_defaults=True):
     job: Natural
-    event: Literal["submitted", "deferred", "down", "unclear", "refused", "seen", "ended"]
+    event: Literal["submitted", "deferred", "down", "unclear", "refused", "seen", "ended", "released"]
     native_id: str | None = None
     detail: str = ""
     time_limit_s: Natural | None = None

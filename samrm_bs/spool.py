@@ -6,24 +6,35 @@ spool/STATION/PROJECT/rN/      revision N: recipe.json for the agent, plan.json 
 """
 
 import os
+import shlex
 
 from msgspec import Struct
 
 from samrm_bs import places, wire
 from samrm_bs.batch.interface import Context, Submission
 from samrm_bs.config import BatchSettings
-from samrm_bs.jobspec import log_names
+from samrm_bs.jobspec import dialects
+from samrm_bs.jobspec.model import JobSpec
 from samrm_bs.jobspec.request import Request
+
+STAND_IN_SECONDS = 600
 
 
 class Recipe(Struct, kw_only=True):
     request: Request
+    spec: JobSpec  # in the adapter's dialect
     context: Context
     batch: BatchSettings
-    start_wrapper: str  # lines of /bin/sh, which the job's number completes
+    start_wrapper: str = ""  # lines of /bin/sh
+    luggage: list[str] = []
+    output: str = ""  # where the jobs' output goes, for messages
+    wrapper_opens_logs: bool = False
+    shares_logs: bool = False  # among jobs, which must not erase each other's output
+    reads_job_id: bool = False  # so its jobs must not have the same
     uses_copies: bool
     shared_depths: list[tuple[int, int]]  # for each --with: its first file, and how deep that lies in it
     has_groups: bool
+    folders: list[str] = []  # that hold its files, as jobs see them
 
 
 class ProjectSpool:
@@ -39,33 +50,45 @@ class ProjectSpool:
         with open(self.revision(revision, "recipe.json")) as file:
             return wire.decode(file.read(), Recipe)
 
-    def script(self, job: int) -> str:
-        return os.path.join(self.folder, tag(self.station_id, job))
+    def script(self, tag: str) -> str:
+        return os.path.join(self.folder, tag)
 
-    def submission(self, recipe: Recipe, job: int, *, held: bool, project_has_run: bool = False) -> Submission:
-        request, spec = recipe.request, recipe.request.spec
-        stdout, stderr, append = spec.stdout, spec.stderr, spec.append_output
-        if request.kind == "array":
-            # The user's patterns name the log of each index, which the wrapper opens.
-            stdout, stderr = os.path.join(self.folder.replace("%", "%%"), "job-%j.log"), None
-        elif request.kind != "whole" or project_has_run:
-            # Jobs that share a name must not erase each other's output.
-            patterns = filter(None, (stdout, stderr))
-            append |= any(not log_names.symbols(pattern) & {"j", "J", "A"} for pattern in patterns)
+    def returned(self, job: int) -> str:
+        return places.returned(self.folder, job)
+
+    def verdict(self) -> str:
+        return os.path.join(self.folder, "verdict")
+
+    def submission(self, recipe: Recipe, tag: str, *, held: bool, project_has_run: bool = False) -> Submission:
         return Submission(
-            tag=tag(self.station_id, job),
-            script_path=self.script(job),
-            body=f"{recipe.start_wrapper} {job}\n",
-            name=request.name,
-            spec=spec,
+            script_path=self.script(tag),
+            body=recipe.start_wrapper,
+            name=recipe.request.name,
+            spec=recipe.spec,
             context=recipe.context,
             held=held,
-            stdout=stdout,
-            stderr=stderr,
-            append_output=append,
+            log_folder=self.folder if recipe.wrapper_opens_logs else None,
+            append_output=recipe.shares_logs and (recipe.request.kind != "whole" or project_has_run),
             project_has_run=project_has_run,
+            luggage=recipe.luggage,
         )
 
-
-def tag(station_id: str, job: int) -> str:
-    return f"samrm-{station_id}-{job}"
+    def stand_in(self, job: Submission, recipe: Recipe) -> Submission:
+        """Return a small job that exits with the project's verdict, and waits for that if it is released early."""
+        like = recipe.spec
+        spec = JobSpec(dialect=like.dialect, queue=like.queue, account=like.account, walltime_s=STAND_IN_SECONDS)
+        spec.arguments = dialects.named(like.dialect).write(spec, recipe.batch.own)
+        body = f"until read verdict < {shlex.quote(self.verdict())}; [ $verdict ]; do sleep 1; done 2>/dev/null\n"
+        # A project that waits for all jobs of its own name must not wait for itself.
+        name = job.name + ".end" * (like.is_dependent and not like.dependencies)
+        return Submission(
+            script_path=job.script_path,
+            body=f"verdict=\n{body}exit $verdict\n",
+            name=name,
+            spec=spec,
+            context=job.context,
+            held=job.held,
+            log_folder=self.folder,
+            project_has_run=True,
+            stands_in=True,
+        )

@@ -12,6 +12,7 @@ import shutil
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from samrm_bs import places
@@ -87,6 +88,9 @@ class Feed:
         """Leave word for the agent that the station could not be joined."""
         self._write({"ending": {"fruitless": not self._signals.ending, "interrupted": True, "error": error}})
 
+    def close(self) -> None:
+        """The job is about to exit."""
+
     def _ask(self) -> None:
         self._lease += 1
         answer: dict[str, Any] = {"units": [], "stop": None}
@@ -96,10 +100,10 @@ class Feed:
         except SamError as error:
             self.trouble = str(error)
         self._is_dry = bool(answer["stop"])
-        shared_problem = _problem(self._shared)
+        shared_problem = self._problem(self._shared)
         for given in answer["units"]:
             unit = Unit(given["index"], self._lease, [path for path, _ in given["files"]], given["has_log"])
-            if problem := shared_problem or _problem(given["files"]):
+            if problem := shared_problem or self._problem(given["files"]):
                 self.report(unit, "unreadable", error=problem)
             else:
                 self._waiting.append(unit)
@@ -135,10 +139,15 @@ class Feed:
                     return
 
     def _call(self, verb: str, body: dict[str, Any], patience: float) -> Any:
+        return self.patiently(
+            lambda: self._connection.call("POST", f"{self._route}/{verb}", json.dumps(body)), patience
+        )
+
+    def patiently(self, call: Callable[[], Any], patience: float) -> Any:
         began = time.monotonic()
         while True:
             try:
-                return self._connection.call("POST", f"{self._route}/{verb}", json.dumps(body))
+                return call()
             except StationDown:
                 waited = time.monotonic() - began
                 if waited >= patience or self._signals.ending:
@@ -153,12 +162,11 @@ class Feed:
                 self._journal = os.open(os.path.join(self.folder, places.JOURNAL), flags, 0o600)
             os.write(self._journal, json.dumps(entry).encode() + b"\n")
 
-
-def _problem(files: list[tuple[str, int | None]]) -> str | None:
-    for path, size in files:
-        try:
-            if size is not None and os.stat(path).st_size != size:
-                return f"the cached copy {path} has changed its size"
-        except OSError as error:
-            return f"the cache cannot be read on {os.uname().nodename}: {cause(error)}"
-    return None
+    def _problem(self, files: list[tuple[str, int | None]]) -> str | None:
+        for path, size in files:
+            try:
+                if size is not None and os.stat(path).st_size != size:
+                    return f"the cached copy {path} has changed its size"
+            except OSError as error:
+                return f"the cache cannot be read on {os.uname().nodename}: {cause(error)}"
+        return None

@@ -13,10 +13,11 @@ from typing import Any
 
 from samrm_bs import places
 from samrm_bs.client.transport import Connection
-from samrm_bs.errors import NotFound, SamError
-from samrm_bs.plan import ENVIRONMENT_FD, Plan
+from samrm_bs.errors import NotFound, SamError, cause
+from samrm_bs.plan import CLIENT_FILE, ENVIRONMENT_FD, PLAN_FILE, TOKEN_FILE, Plan
 
 from .feed import Feed, Unit
+from .launching import Facts, Launcher
 from .loop import Loop
 from .parts import Part
 from .per_unit import run_units
@@ -29,20 +30,30 @@ LOOP_PATIENCE, PATIENCE = 12 * 3600.0, 600.0
 
 
 def main() -> None:
-    revision, job = sys.argv[1], int(sys.argv[2])
+    run(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+
+
+def run(revision: str, job: int, native_id: str, scratch: str | None = None) -> None:
+    """`scratch` is given on a worker with no shared file system, and holds all that has come with the job."""
     spool = os.path.dirname(revision)
     env = _original_environment()
-    with open(os.path.join(revision, "plan.json")) as saved, open(os.path.join(spool, "token")) as token:
+    with open(os.path.join(revision, PLAN_FILE)) as saved, open(os.path.join(spool, TOKEN_FILE)) as token:
         plan: Plan = json.load(saved)
-        connection = Connection(plan["address_files"], token.read())
-    signals = Signals()
-    patience = LOOP_PATIENCE if plan["kind"] == "loop" else PATIENCE
-    feed = Feed(connection, job, places.job_dir(spool, job), signals, patience)
-    native_id = os.environ.get(plan["job_id_variable"] or "", str(job))
+        addresses = [os.path.join(scratch, places.ADDRESS)] if scratch else plan["address_files"]
+        connection = Connection(addresses, token.read())
+    signals, folder = Signals(), places.job_dir(spool, job)
+    patience = LOOP_PATIENCE if plan["kind"] == "loop" or scratch else PATIENCE
+    launcher = Launcher(plan, Facts(plan, folder, job=native_id, array_job=native_id, saved=revision))
+    if scratch:
+        from .journey import Journey
+
+        journey = Journey(connection, job, folder, signals, patience, scratch)
+        journey.arrange(plan, launcher)
+    feed = journey if scratch else Feed(connection, job, folder, signals, patience)
     exit_code = 0
     try:
-        facts = {"native_id": native_id, "host": os.uname().nodename, "logs": _logs(), "age_s": _age()}
-        welcome = feed.join(facts)
+        logs = [*([] if launcher.is_array else launcher.logs()), *([] if scratch else _logs())]
+        welcome = feed.join({"native_id": native_id, "host": os.uname().nodename, "logs": logs, "age_s": _age()})
     except NotFound:
         pass  # it was cancelled as it started
     except SamError as error:
@@ -51,14 +62,15 @@ def main() -> None:
         exit_code = os.EX_TEMPFAIL
     else:
         if not welcome["refusal"]:
-            ours = {"SAMRM": os.path.join(revision, "samrm"), "SAM_PROJECT": welcome["project"], "SAM_JOB": native_id}
-            setting = Setting(plan, env, welcome, feed.folder)
-            setting.env = setting.with_variables(ours)
+            launcher.facts["array_job"] = welcome["array_job"]
+            setting = Setting(plan, launcher, launcher.environment(env), welcome, folder)
+            setting.introduce(os.path.join(revision, CLIENT_FILE), welcome["project"], native_id)
             ending = _work(feed, Runner(signals), setting)
             feed.leave(ending)
             exit_code = ending["exit_code"]
+    feed.close()
     signals.close()
-    _exit_as(exit_code)
+    _exit_as(exit_code, plan)
 
 
 def _work(feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
@@ -66,22 +78,26 @@ def _work(feed: Feed, runner: Runner, setting: Setting) -> dict[str, Any]:
     first = feed.take()
     if first is None:
         return {"exit_code": 0}
+    try:
+        setting.enter()
+    except OSError as error:
+        return {"exit_code": 1, "fruitless": True, "error": f"on {os.uname().nodename}, cannot use {cause(error)}"}
     if setting.plan["repeatable"]:
         setting.env = setting.with_variables({"SAM_PART": str(first.number)})
     for hook in setting.plan["prologues"]:
-        run = runner.run(hook, setting.env)
-        if run.exit_code or run.interrupted:
-            error = f"the prologue {hook[0]} exited with {run.exit_code}: {run.error[-300:]}"
-            ending = {"exit_code": run.exit_code, "fruitless": not run.interrupted, "error": error}
+        ran = runner.run(hook, setting.env)
+        if ran.exit_code or ran.interrupted:
+            words = f"the prologue {hook[0]} exited with {ran.exit_code}: {ran.error[-300:]}"
+            ending = {"exit_code": ran.exit_code, "fruitless": not ran.interrupted, "error": words}
             break
     else:
         ending = _run_program(first, feed, runner, setting)
     code = ending["exit_code"]
     assert isinstance(code, int)
     for hook in setting.plan["epilogues"]:
-        run = runner.run(hook, setting.with_variables({"SAM_EXIT_CODE": str(code if code >= 0 else 128 - code)}))
-        if run.exit_code:
-            print(f"samrm: the epilogue {hook[0]} exited with {run.exit_code}", file=sys.stderr)
+        ran = runner.run(hook, setting.with_variables({"SAM_EXIT_CODE": str(code if code >= 0 else 128 - code)}))
+        if ran.exit_code:
+            print(f"samrm: the epilogue {hook[0]} exited with {ran.exit_code}", file=sys.stderr)
     if feed.trouble:
         print(f"samrm: {feed.trouble}", file=sys.stderr)
     return ending
@@ -117,7 +133,7 @@ def _age() -> float:
     return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - start_ticks / os.sysconf("SC_CLK_TCK"))
 
 
-def _exit_as(code: int) -> None:
+def _exit_as(code: int, plan: Plan) -> None:
     """End as the program did, so that the batch system records the same."""
     if code < 0:
         import resource
@@ -126,4 +142,4 @@ def _exit_as(code: int) -> None:
         with contextlib.suppress(OSError):
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
-    os._exit(code & 255)
+    os._exit(1 if code in plan["reserved_exit_codes"] else code & 255)

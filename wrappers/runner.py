@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from samrm_bs.errors import cause
 
+from .launching import Streams
 from .signals import ENDING, Signals
 
 TAIL_BYTES = 2000
+_THE_JOBS = Streams()
 _KILLED_FROM_OUTSIDE = {code for number in ENDING for code in (-number, 128 + number)}
 
 
@@ -35,11 +37,18 @@ class Runner:
         self._target, self._tail = 2, b""
         threading.Thread(target=self._copy_for_ever, daemon=True).start()
 
-    def run(self, command: list[str], env: dict[bytes, bytes], stdout: int | None = None, stderr: int = 2) -> Run:
+    def run(self, command: list[str], env: dict[bytes, bytes], streams: Streams = _THE_JOBS) -> Run:
         began, signals_before = time.monotonic(), len(self._signals.received)
-        self.take_errors(then_to=stderr)
+        self.take_errors(then_to=streams.stderr)
         try:
-            child = subprocess.Popen(command, env=env, stdout=stdout, stderr=self._errors_in)
+            child = subprocess.Popen(
+                command,
+                env=env,
+                cwd=streams.directory,
+                stdin=streams.stdin,
+                stdout=streams.stdout,
+                stderr=self._errors_in,
+            )
         except OSError as error:
             os.write(self._errors_in, os.fsencode(f"samrm: cannot run {cause(error)}\n"))
             code = 127 if isinstance(error, FileNotFoundError) else 126

@@ -3,27 +3,48 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from typing import Any
 
 from samrm_bs.plan import Plan
+
+from .launching import Launcher
 
 # A job that was submitted from inside another must not see that one's.
 _OURS = (b"SAM_FILE", b"SAM_FILES", b"SAM_INDEX", b"SAM_PART", b"SAM_WITH", b"SAM_EXIT_CODE", b"SAMRM_JOB_SOCKET")
 
 
 class Setting:
-    def __init__(self, plan: Plan, env: dict[bytes, bytes], welcome: dict[str, Any], folder: str) -> None:
+    def __init__(
+        self, plan: Plan, launcher: Launcher, env: dict[bytes, bytes], welcome: dict[str, Any], folder: str
+    ) -> None:
         self.plan = plan
+        self.launcher = launcher
         self.folder = folder
-        self.array_job: str = welcome["array_job"]
         self.env = {name: value for name, value in env.items() if name not in _OURS}
-        places = {}
+        self._is_first_job: bool = welcome["is_first"]
+        self._shared: dict[str, str] = {}
         for number, (typed, (first, depth)) in enumerate(plan["shared"], start=1):
-            places[typed] = welcome["shared"][first][0].rsplit("/", depth)[0]
-            self.env = self.with_variables({f"SAM_WITH_{number}": places[typed]})
-            self.env.setdefault(b"SAM_WITH", os.fsencode(places[typed]))
-        self.command = [places.get(word, word) for word in plan["command"]]
+            self._shared[typed] = welcome["shared"][first][0].rsplit("/", depth)[0]
+            self.env = self.with_variables({f"SAM_WITH_{number}": self._shared[typed]})
+            self.env.setdefault(b"SAM_WITH", os.fsencode(self._shared[typed]))
+
+    def introduce(self, client: str, project: str, job: str) -> None:
+        saved = os.path.dirname(client)
+        folders = ",".join([*self.plan["folders"], os.path.dirname(saved)])
+        self.env = self.with_variables({"SAMRM": client, "SAM_PROJECT": project, "SAM_JOB": job, "SAM_BIND": folders})
+        # Many batch systems give a job a bare PATH, where a loop would read "not found" as the end of its files.
+        path = self.env.get(b"PATH", os.defpath.encode())
+        if self.plan["kind"] == "loop" and not shutil.which("samrm", path=os.fsdecode(path)):
+            self.env[b"PATH"] = path + b":" + os.fsencode(saved)
+
+    def enter(self) -> None:
+        self.launcher.enter(self.env, replaces_logs=self.plan["kind"] == "whole" and self._is_first_job)
+
+    @property
+    def command(self) -> list[str]:
+        return [self._shared.get(word, word) for word in self.launcher.command()]
 
     def with_variables(self, variables: dict[str, str]) -> dict[bytes, bytes]:
         return self.env | {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}

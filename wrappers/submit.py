@@ -1,74 +1,126 @@
-"""The sam-submit command."""
+"""The sam-submit command, also under the names sbatch, qsub, bsub and condor_submit."""
 
+import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
-from samrm_bs import wire
+from samrm_bs import places, wire
+from samrm_bs.batch.choice import adapter_class, choose_batch
 from samrm_bs.cli import guarded
 from samrm_bs.cli.following import follow
 from samrm_bs.client.station import StationClient
 from samrm_bs.client.submitting import submit
-from samrm_bs.jobspec.options import OPTIONS, split_words
-from samrm_bs.jobspec.request import Request, read_request
+from samrm_bs.config import BatchSettings, load_config
+from samrm_bs.errors import SamError
+from samrm_bs.jobspec import dialects
+from samrm_bs.jobspec.command_line import AboutUs, read_request
+from samrm_bs.jobspec.options import OPTIONS
+from samrm_bs.jobspec.request import Request
+from samrm_bs.jobspec.translation import translated
 from samrm_bs.quantities import counted, format_size
 
+from .linked import hand_over_untouched
+
 USAGE = """\
-usage: sam-submit [OPTIONS] [SBATCH OPTIONS] SCRIPT [ARGS]
-       sam-submit [OPTIONS] [SBATCH OPTIONS] -- COMMAND [ARGS]
+usage: sam-submit [OPTIONS] [NATIVE OPTIONS] SCRIPT [ARGS]
+       sam-submit [OPTIONS] [NATIVE OPTIONS] -- COMMAND [ARGS]
 
 Run a program over a dataset. Files are brought from tape as the cache allows, and jobs start when they
-have data. Each option may also stand in the script, as "#SAM --option". Others go to the batch system.
+have data. Each option may also stand in the script, as "#SAM --option". Other options are those of
+sbatch, qsub, bsub or condor_submit, as the script's directives are; they are translated if need be.
 
 {options}
 
-With none of --each, --whole and --array, the program asks for files itself: see samrm next --help.
+With none of --each, --whole and an array, the program asks for files itself: see samrm next --help.
 
 example: sam-submit --dataset files.csv --jobs 8 --wait --each -- ./process {{}}
 """
 
 
+class Call:
+    def __init__(self) -> None:
+        self.name = os.path.basename(sys.argv[0])
+        self.linked = [name for name, (command, _) in dialects.KNOWN.items() if command == self.name]
+        self.dialect = self.linked[0] if self.linked else None
+
+    def run(self) -> int:
+        if self.linked and (site := _site_dialect(None)) in self.linked:
+            self.dialect = site
+            hand_over_untouched(self.name, site, _site(None))
+        try:
+            request = read_request(sys.argv[1:], self.name, _site_dialect, os.environ)
+        except AboutUs as asked:
+            _tell_about_us(str(asked))
+            return 0
+        if request.options.dry_run:
+            _describe(request)
+            return 0
+        station = StationClient()
+        status = submit(request, station, wants_job_id=bool(self.linked) or request.spec.terse)
+        _notify(request.notices)
+        if status["project"] is None:
+            if request.options.json:
+                print(json.dumps(status))
+            return int(status["exit_code"])
+        self.dialect = None  # what fails from here on is no refusal
+        self._announce(request, status)
+        if status["deferred"]:
+            _notify([f"the first job will be submitted when the batch system has room: {status['deferred']}"])
+        return follow(station, status, wait=request.options.wait, as_json=request.options.json)
+
+    def _announce(self, request: Request, status: dict[str, Any]) -> None:
+        amount = f"{counted(status['files']['total'], 'file')}, {format_size(status['bytes']['total'])}"
+        sentence = f"Submitted project {status['project']}: {amount}"
+        if request.options.json or request.spec.quiet:
+            return
+        if not self.linked and not request.spec.terse:
+            print(sentence, flush=True)
+            return
+        native_id = status["job"] or status["project"].rpartition("-")[2]
+        print(request.dialect.announce(native_id, request.spec, request.name), flush=True)
+        if sys.stderr.isatty():  # scripts may read both streams
+            print(sentence, file=sys.stderr)
+
+
 def main() -> None:
-    sys.exit(guarded("sam-submit", _run))
+    call = Call()
+
+    def run() -> int:
+        try:
+            return call.run()
+        except SamError as error:
+            if call.dialect is None:
+                raise
+            print(f"{call.name}: {error}", file=sys.stderr)
+            return dialects.named(call.dialect).refusal_exit_code
+
+    sys.exit(guarded(call.name if call.linked else "sam-submit", run))
 
 
-def _run() -> int:
-    words = split_words(sys.argv[1:])
-    flags = {option.flag for option in words.native}
-    if flags & {"--help", "--usage"}:
-        lines = (f"  {f'{flag} {option.value}':<24}{option.help}" for flag, option in OPTIONS.items())
-        print(USAGE.format(options="\n".join(lines)), end="")
-        return 0
-    if "--version" in flags:
+@cache
+def _site(adapter: str | None) -> BatchSettings:
+    return choose_batch(load_config(places.find_config()), adapter, os.environ)[1]
+
+
+def _site_dialect(adapter: str | None) -> str | None:
+    with contextlib.suppress(SamError):  # a submission meets the same error, and a dry run needs no site
+        settings = _site(adapter)
+        return adapter_class(settings.adapter).abilities_with(settings).dialect
+    return None
+
+
+def _tell_about_us(flag: str) -> None:
+    if flag == "--version":
         from importlib.metadata import version
 
         print("sam-submit", version("samrm-bs"))
-        return 0
-    request = read_request(words, os.environ)
-    if request.options.dry_run:
-        _notify(request.notices)
-        _describe(request)
-        return 0
-    station = StationClient()
-    status = submit(request, station)
-    _notify(request.notices)
-    if status["project"] is None:
-        if status["job"]:
-            _announce(request, status["job"], f"Submitted batch job {status['job'].replace(';', ' on cluster ')}")
-        if request.options.json:
-            print(json.dumps(status))
-        return int(status["exit_code"])
-    amount = f"{counted(status['files']['total'], 'file')}, {format_size(status['bytes']['total'])}"
-    _announce(request, status["project"], f"Submitted project {status['project']}: {amount}")
-    if status["deferred"]:
-        _notify([f"the first job will be submitted when the batch system has room: {status['deferred']}"])
-    return follow(station, status, wait=request.options.wait, as_json=request.options.json)
-
-
-def _announce(request: Request, name: str, sentence: str) -> None:
-    if not request.options.json and not request.has_native("--quiet"):
-        print(name if request.has_native("--parsable") else sentence, flush=True)
+        return
+    lines = (f"  {f'{flag} {option.value}':<24}{option.help}" for flag, option in OPTIONS.items())
+    print(USAGE.format(options="\n".join(lines)), end="")
 
 
 def _notify(notices: Iterable[str]) -> None:
@@ -78,17 +130,45 @@ def _notify(notices: Iterable[str]) -> None:
 
 def _describe(request: Request) -> None:
     spec = wire.plain(request.spec)
-    native = [str(option) for option in (*request.spec.directives, *request.spec.arguments)]
+    native = [request.dialect.shown(option) for option in request.spec.options]
+    translation = _translation(request)
+    _notify(request.notices)
     del spec["directives"], spec["arguments"]
     program = [request.program.script.name] if request.program.script else []
     facts = {"kind": request.kind if request.options.dataset else None, "command": program + request.program.words}
     options = wire.plain(request.options)
     if request.options.json:
-        print(json.dumps({"project": None, **facts, "options": options, "spec": spec, "native": native}))
+        print(
+            json.dumps(
+                {
+                    "project": None,
+                    **facts,
+                    "options": options,
+                    "spec": spec,
+                    "native": native,
+                    "translation": translation,
+                }
+            )
+        )
         return
     if array := request.spec.array:
         spec["array"] = f"{len(array):,} indexes, from {array[0]} to {array[-1]}"
     del options["dry_run"]
-    for name, value in {**facts, **options, **spec, "native": native}.items():
+    for name, value in {**facts, **options, **spec, "native": native, "translation": translation}.items():
         if value:
-            print(f"{name + ':':<15}{' '.join(value) if isinstance(value, list) else value}")
+            print(f"{name + ':':<15}{' '.join(map(str, value)) if isinstance(value, list) else value}")
+
+
+def _translation(request: Request) -> list[str] | None:
+    """Return the options that the site's batch system would get. Only a site that is named can refuse a dry run."""
+    adapter = request.options.adapter
+    target = _site_dialect(adapter)
+    if target is None or target == request.spec.dialect:
+        return None
+    try:
+        return list(map(dialects.named(target).shown, translated(request.spec, target, _site(adapter).own).options))
+    except SamError as error:
+        if adapter:
+            raise
+        request.notices.append(str(error))
+        return None

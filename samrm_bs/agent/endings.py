@@ -1,20 +1,26 @@
 """Read how a job ended from its journal, for a job that could not tell the station itself."""
 
+import contextlib
 import json
+import logging
 import os
 import shutil
+import zipfile
 from collections import deque
 
 from samrm_bs import places, wire
+from samrm_bs.agent.tracking import Tracked
 from samrm_bs.batch.interface import JobStatus
+from samrm_bs.errors import cause
 from samrm_bs.protocol import Ending, Result
-from samrm_bs.spool import ProjectSpool, Recipe
+from samrm_bs.spool import ProjectSpool
 
 JOURNAL_LINES_READ = 5000  # far more than a job can have left unreported
 
 
 def read_journal(spool: ProjectSpool, job: int) -> tuple[list[Result], Ending | None] | None:
     """Return the last results and the exit record, or None if the job kept no journal."""
+    unpack_return(spool, job)
     try:
         with open(os.path.join(places.job_dir(spool.folder, job), places.JOURNAL), "rb") as file:
             lines = deque(file, JOURNAL_LINES_READ)
@@ -33,22 +39,42 @@ def read_journal(spool: ProjectSpool, job: int) -> tuple[list[Result], Ending | 
     return results, ending
 
 
-def ending_of(spool: ProjectSpool, recipe: Recipe, job: int, status: JobStatus | None) -> Ending:
-    spec = recipe.request.spec
-    output = os.path.join(recipe.context.directory, spec.directory or "", spec.stdout or "")
-    journal = read_journal(spool, job)
+def ending_of(job: Tracked, status: JobStatus | None) -> Ending:
+    journal = read_journal(job.spool, job.order.job)
     results, ending = journal or ([], None)
+    detail = status.detail if status else "it vanished from the batch system"
     if ending is None:
-        detail = status.detail if status else "it vanished from the batch system"
-        never_began = journal is None and status is not None and status.failed_by_itself
-        hint = f"; check that workers can write to {output} and can see {spool.folder}" if never_began else ""
-        ending = Ending(interrupted=True, fruitless=never_began, error=f"the job ended without a word: {detail}{hint}")
+        never_began = not job.order.has_begun and journal is None and status is not None and status.by_itself
+        hint = f"; check that workers can write to {job.recipe.output} and can see {job.spool.folder}"
+        error = f"the job ended without a word: {detail}{hint * never_began}"
+        ending = Ending(interrupted=True, fruitless=never_began, error=error)
+    elif ending.awaits_outputs and (job.stuck or status is None or not status.by_itself):
+        ending = Ending(
+            interrupted=True, fruitless=bool(job.stuck), error=f"the job's outputs did not arrive: {detail}"
+        )
     ending.results = results
     return ending
 
 
-def clear_away(spool: ProjectSpool, job: int) -> None:
+def unpack_return(spool: ProjectSpool, job: int) -> None:
+    """Put in their places the journal and the logs that have come from a worker with no shared file system."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(spool.returned(job)) as parcel:
+        for number, (path, keeps) in enumerate(json.loads(parcel.read("logs.json"))):
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with parcel.open(str(number)) as log, open(path, "ab" if keeps else "wb") as home:
+                    shutil.copyfileobj(log, home)
+            except OSError as error:
+                kept = parcel.extract(str(number), os.path.join(spool.folder, f"logs-{job}"))
+                logging.warning("cannot write %s, so it is kept as %s", cause(error), kept)
+        if places.JOURNAL in parcel.namelist():
+            parcel.extract(places.JOURNAL, places.job_dir(spool.folder, job))
+        os.remove(spool.returned(job))
+
+
+def clear_away(job: Tracked) -> None:
     """Remove a job's files, once the station has recorded its end."""
-    shutil.rmtree(places.job_dir(spool.folder, job), ignore_errors=True)
-    if os.path.exists(spool.script(job)):
-        os.remove(spool.script(job))
+    shutil.rmtree(places.job_dir(job.spool.folder, job.order.job), ignore_errors=True)
+    for path in (job.spool.script(job.tag), job.spool.returned(job.order.job)):
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(path)

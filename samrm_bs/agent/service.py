@@ -15,13 +15,14 @@ from samrm_bs.agent import endings
 from samrm_bs.agent.survey import MISSING_SECONDS
 from samrm_bs.agent.tracking import Tracked
 from samrm_bs.agent.worker import Worker
-from samrm_bs.batch.choice import adapter_class
+from samrm_bs.batch.choice import new_adapter
 from samrm_bs.batch.interface import JobStatus
+from samrm_bs.batch.tags import job_tag, number_of
 from samrm_bs.client.station import StationClient, private_folder
 from samrm_bs.client.transport import Connection
 from samrm_bs.errors import SamError, StationDown
 from samrm_bs.protocol import AgentReport, JobReport, Order, Orders
-from samrm_bs.spool import ProjectSpool, Recipe, tag
+from samrm_bs.spool import ProjectSpool, Recipe
 
 LINGER_SECONDS = 3.0  # sam-submit starts the agent just before it registers the project
 LONGEST_OUTAGE = 7 * 86400
@@ -104,7 +105,8 @@ class Agent:
                 recipe, worker = self._saved(spool, order.revision)
             except (OSError, ValueError, SamError) as error:
                 unsaved.trouble[order.project] = f"the agent cannot read the saved job: {error}"
-                if order.want in ("cancelled", "gone"):  # the station disbelieves this of a job that it hears from
+                if order.verdict is not None or order.want in ("cancelled", "gone"):
+                    # The station disbelieves this of a job that it hears from.
                     unsaved.jobs.append(JobReport(job=order.job, event="ended", missing_s=MISSING_SECONDS))
                 elif order.first and os.path.isdir(spool.folder):  # else it may be another SAMRM_HOME's
                     unsaved.jobs.append(
@@ -113,6 +115,9 @@ class Agent:
                 continue
             if order.job not in self._jobs:
                 self._jobs[order.job] = Tracked(order, spool, recipe)
+            if order.verdict is not None:
+                with contextlib.suppress(OSError):
+                    places.write_whole(spool.verdict(), str(order.verdict))
             self._jobs[order.job].order = order
             shares.setdefault(worker, []).append(self._jobs[order.job])
         for worker, jobs in shares.items():
@@ -123,18 +128,17 @@ class Agent:
             self._station.call("POST", "/v1/agent/reports", wire.encode(unsaved))
 
     def _forget(self, job: Tracked) -> None:
-        endings.clear_away(job.spool, job.order.job)
+        endings.clear_away(job)
         if job.was_refused_first:
             shutil.rmtree(job.spool.folder, ignore_errors=True)
 
     def _saved(self, spool: ProjectSpool, revision: int) -> tuple[Recipe, Worker]:
         if (spool.name, revision) not in self._recipes:
             recipe = spool.recipe(revision)
-            kind = adapter_class(recipe.batch.adapter)
-            env = kind.connection(recipe.request.spec, recipe.context.env)
-            key = (recipe.batch, *sorted(env.items()))
+            folder = os.path.join(self._folder, recipe.batch.adapter)
+            adapter = new_adapter(recipe.batch, recipe.context.env, folder, recipe.spec)
+            key = wire.encode([recipe.batch, adapter.env])
             if key not in self._workers:
-                adapter = kind(recipe.batch, env, os.path.join(self._folder, recipe.batch.adapter))
                 report = partial(_report, self._station.new_connection())
                 self._workers[key] = Worker(adapter, report, self._is_orphan)
                 self._workers[key].start()
@@ -143,9 +147,9 @@ class Agent:
 
     def _is_orphan(self, status: JobStatus) -> bool:
         """Whether a waiting job has our tag but no order, as one that turns up after it was given up."""
-        number = int(status.tag.rpartition("-")[2])
-        is_ours = status.tag == tag(self._station_id, number) and number <= self._newest_job
-        return is_ours and status.state in ("held", "queued") and number not in self._ordered
+        number = number_of(status.tag)
+        is_ours = status.tag == job_tag(self._station_id, number) and number <= self._newest_job
+        return is_ours and status.state in ("held", "queued", "stuck") and number not in self._ordered
 
 
 def _report(connection: Connection, report: AgentReport) -> None:

@@ -2,16 +2,17 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from samrm_bs.agent import endings
 from samrm_bs.agent.tracking import Tracked
 from samrm_bs.batch.interface import JobStatus
 from samrm_bs.protocol import JobReport
-from samrm_bs.spool import tag
 
 # A job that is missing from one poll has not ended.
 MISSING_POLLS, MISSING_SECONDS = 3, 30.0
+History = Callable[[Mapping[str, str], float], list[JobStatus]]
 
 
 @dataclass
@@ -20,15 +21,21 @@ class Survey:
     reports: list[tuple[Tracked, JobReport]] = field(default_factory=list)
     to_cancel: list[str] = field(default_factory=list)
 
-    def compare(self, jobs: list[Tracked], listed: list[JobStatus]) -> None:
+    def compare(self, jobs: list[Tracked], listed: list[JobStatus], history: History) -> None:
         by_tag = defaultdict(list)
         for status in listed:
             by_tag[status.tag].append(status)
+        unexplained = [job for job in jobs if not by_tag[job.tag] and not _may_just_go(job) and _is_time_to_ask(job)]
+        if missing := {job.native_id: job.tag for job in unexplained if job.native_id}:
+            for status in history(missing, min(job.submitted_after for job in unexplained)):
+                by_tag[status.tag].append(status)
         for job in jobs:
             job.needs_look_up = False
-            statuses = by_tag[tag(job.spool.station_id, job.order.job)]
+            statuses = by_tag[job.tag]
             hopeless = next((status for status in statuses if status.can_never_start), None)
-            if hopeless and job.order.want in ("held", "released"):
+            if job.order.verdict is not None and job.is_released and all(s.state != "held" for s in statuses):
+                self.reports.append((job, JobReport(job=job.order.job, event="released")))
+            elif hopeless and job.order.want in ("held", "released"):
                 # A replacement might run once the batch system has forgotten why this one cannot.
                 detail = f"the batch system will never start its jobs ({hopeless.detail})"
                 self.reports.append((job, JobReport(job=job.order.job, event="refused", detail=detail)))
@@ -48,6 +55,9 @@ class Survey:
         is_spent = job.order.want == "gone"  # so if it waits again, it was requeued
         waiting = (status for status in live if status.state != "running" and (is_spent or status is not kept))
         self.to_cancel += [status.native_id for status in (live if is_unwanted else waiting)]
+        if kept.state == "stuck":
+            job.stuck = replace(kept, state="ended", by_itself=True)
+            self.to_cancel.append(kept.native_id)
         job.native_id = kept.native_id
         if job.switched_at < self.began:
             job.is_released = kept.state != "held"
@@ -64,9 +74,7 @@ class Survey:
     def _missing(self, job: Tracked) -> None:
         if job.awaits_submission:
             return
-        journal = endings.read_journal(job.spool, job.order.job)
-        never_existed = not job.may_exist and not (job.native_id or job.order.native_id)
-        if never_existed or job.order.want == "gone" or (journal and journal[1]):
+        if _may_just_go(job):
             self._ended(job, None)
             return
         job.missing_since = job.missing_since or time.monotonic()
@@ -77,5 +85,22 @@ class Survey:
             job.missing_since, job.missing_polls = None, 0
 
     def _ended(self, job: Tracked, status: JobStatus | None, missing_for: float | None = None) -> None:
-        ending = None if job.order.want == "gone" else endings.ending_of(job.spool, job.recipe, job.order.job, status)
+        is_told = job.order.want == "gone" or job.order.stands_in
+        ending = None if is_told else endings.ending_of(job, job.stuck or status)
         self.reports.append((job, JobReport(job=job.order.job, event="ended", ending=ending, missing_s=missing_for)))
+
+
+def _may_just_go(job: Tracked) -> bool:
+    """Whether its absence needs no explaining: it has no work in hand, or has left a record of its end."""
+    order = job.order
+    if order.want == "gone" or job.stuck or (order.want == "cancelled" and job.native_id and not order.has_begun):
+        return True
+    if not (job.native_id or order.native_id):
+        return not job.may_exist
+    _, ending = endings.read_journal(job.spool, order.job) or ([], None)
+    return ending is not None and not ending.awaits_outputs
+
+
+def _is_time_to_ask(job: Tracked) -> bool:
+    """A history can be slow to search, so it is asked less and less often."""
+    return job.missing_polls & (job.missing_polls - 1) == 0 or job.missing_polls % 8 == 0

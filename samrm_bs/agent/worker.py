@@ -6,15 +6,14 @@ Releases have a thread of their own, so that a slow submission or poll never del
 import contextlib
 import logging
 import math
-import os
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 
+from samrm_bs.agent.sending import Sender
 from samrm_bs.agent.survey import Survey
 from samrm_bs.agent.tracking import Tracked
-from samrm_bs.batch.interface import Adapter, BatchError, Busy, Down, JobStatus, Refused, Submission, Unclear
+from samrm_bs.batch.interface import Adapter, BatchError, Busy, Down, JobStatus, Refused, Unclear
 from samrm_bs.errors import cause
 from samrm_bs.protocol import AgentReport, JobReport
 
@@ -28,6 +27,7 @@ class Worker:
         self, adapter: Adapter, report: Callable[[AgentReport], None], is_orphan: Callable[[JobStatus], bool]
     ) -> None:
         self._adapter = adapter
+        self._sender = Sender(adapter)
         self._send = report
         self._is_orphan = is_orphan
         self._changed = threading.Condition()
@@ -101,34 +101,24 @@ class Worker:
             if job.awaits_submission and not (job.goes_alone and job.order.project in submitted)
         )
         useful = (job for job in due if job.order.first or job.order.admitted or not is_crowded)
-        return max(useful, key=lambda job: (job.order.first, job.order.admitted), default=None)
+        return max(useful, key=lambda job: (job.order.first, job.order.stands_in, job.order.admitted), default=None)
 
-    def _submit(self, job: Tracked) -> None:
-        order = job.order
+    def _submit(self, first: Tracked) -> None:
+        jobs, is_held = self._sender.with_its_like(first, self._jobs), first.order.want == "held"
         try:
-            submission = self._prepare(job)
-            if order.first and submission.held:
-                self._adapter.try_out(submission)
-            native_id = self._adapter.submit(submission)
+            native_ids = self._sender.send(jobs, is_held)
         except (BatchError, OSError) as error:
-            self._not_submitted(job, error)
+            for job in jobs:
+                job.may_exist |= isinstance(error, Unclear)
+                job.needs_look_up = True
+            if len(jobs) == 1 or isinstance(error, Down):
+                self._not_submitted(first, error)
             return
         with self._changed:
-            job.native_id, job.is_released, self._back_off = native_id, not submission.held, 0.5
+            for job, native_id in zip(jobs, native_ids, strict=True):
+                job.native_id, job.is_released, self._back_off = native_id, not is_held, 0.5
             self._changed.notify_all()
-        self._report([(job, JobReport(job=order.job, event="submitted", native_id=native_id))])
-
-    def _prepare(self, job: Tracked) -> Submission:
-        order = job.order
-        plain = job.spool.submission(
-            job.recipe, order.job, held=order.want == "held", project_has_run=order.project_has_run
-        )
-        directory = os.path.join(plain.context.directory, plain.spec.directory or "")
-        for folder in (os.path.dirname(pattern) for pattern in (plain.stdout, plain.stderr) if pattern):
-            if folder and "%" not in folder:  # as Slurm does by itself since 23.02
-                with contextlib.suppress(OSError):
-                    os.makedirs(os.path.join(directory, folder), exist_ok=True)
-        return replace(plain, gate=order.gate, cache_bytes=order.cache_bytes)
+        self._report([(job, JobReport(job=job.order.job, event="submitted", native_id=job.native_id)) for job in jobs])
 
     def _not_submitted(self, job: Tracked, error: BatchError | OSError) -> None:
         words = cause(error) if isinstance(error, OSError) else str(error)
@@ -140,8 +130,6 @@ class Worker:
         elif not isinstance(error, Refused):
             report.event, report.detail = "deferred", words
         job.is_closed = report.event == "refused" or (report.event == "down" and job.order.first)
-        job.may_exist = job.may_exist or isinstance(error, Unclear)
-        job.needs_look_up = True
         if not job.is_closed:
             self._wait_longer()
         if isinstance(error, Busy):
@@ -171,10 +159,10 @@ class Worker:
         projects = {job.order.project for job in jobs}
         try:
             listed = self._adapter.poll()
-            survey.compare(jobs, listed)
+            survey.compare(jobs, listed, self._history)
             survey.to_cancel += [status.native_id for status in listed if self._is_orphan(status)]
             if survey.to_cancel:
-                self._adapter.cancel(survey.to_cancel)
+                self._adapter.cancel(list(dict.fromkeys(survey.to_cancel)))
             trouble, self._troubled = dict.fromkeys(self._troubled, ""), set()
         except BatchError as error:
             log.warning("%s", error)
@@ -191,6 +179,13 @@ class Worker:
             self._changed.notify_all()
         self._report(survey.reports, trouble)
 
+    def _history(self, missing: Mapping[str, str], since: float) -> list[JobStatus]:
+        try:
+            return self._adapter.history(missing, since)
+        except BatchError as error:  # such jobs are then given up when they have been missing for long enough
+            log.warning("%s", error)
+            return []
+
     def _report(self, reports: list[tuple[Tracked, JobReport]], trouble: dict[str, str] | None = None) -> None:
         for job, report in reports:
             job.last_report = report
@@ -199,7 +194,7 @@ class Worker:
             self._send(AgentReport([report for _, report in reports], trouble or {}))
         for job, report in reports:
             # The station may know that a missing job is alive.
-            job.is_closed |= report.event == "ended" and report.missing_s is None
+            job.is_closed |= report.event in ("ended", "released") and report.missing_s is None
 
 
 def _is_untried_first(job: Tracked) -> bool:

@@ -1,21 +1,28 @@
 """Which batch system a submission goes to."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from samrm_bs import plugins
 from samrm_bs.batch.interface import Adapter
 from samrm_bs.config import BatchSettings, Config
 from samrm_bs.errors import SamError
+from samrm_bs.jobspec.model import JobSpec
 
 _WITHOUT_BATCH_SYSTEM = "local"
-# Signs of batch systems for which no adapter may be installed. Work must not fall back to their login nodes.
-_OTHER_SYSTEMS = ("SGE_ROOT", "LSF_ENVDIR", "CONDOR_CONFIG", "PBS_CONF_FILE", "PBS_DEFAULT", "/etc/pbs.conf")
+# On a host that is set up for several, the one that the user's environment names comes first.
+_NAMED_BY = {"slurm": "SLURM_CONF", "sge": "SGE_ROOT", "htcondor": "CONDOR_CONFIG", "lsf": "LSF_ENVDIR"}
 
 
 def adapter_class(name: str) -> type[Adapter]:
     found: type[Adapter] = plugins.load(plugins.ADAPTERS, name)
     return found
+
+
+def new_adapter(
+    settings: BatchSettings, env: Mapping[str, str], state_dir: str, spec: JobSpec | None = None
+) -> Adapter:
+    kind = adapter_class(settings.adapter)
+    return kind(settings, kind.connection(settings, spec or JobSpec(dialect=""), settings.over(env)), state_dir)
 
 
 def choose_batch(config: Config, asked: str | None, env: Mapping[str, str]) -> tuple[str, BatchSettings]:
@@ -25,15 +32,12 @@ def choose_batch(config: Config, asked: str | None, env: Mapping[str, str]) -> t
     installed = plugins.names(plugins.ADAPTERS)
     if asked is not None and asked not in installed:
         raise SamError(f"--adapter {asked!r} is unknown; choose from {', '.join([*config.batch, *installed])}")
-    name = asked or next((name for name in installed if adapter_class(name).is_configured(env)), "") or _fallback(env)
+    name = asked or next(configured_adapters(env), _WITHOUT_BATCH_SYSTEM)
     return name, BatchSettings(adapter=name)
 
 
-def _fallback(env: Mapping[str, str]) -> str:
-    for sign in _OTHER_SYSTEMS:
-        if os.path.exists(sign) if os.path.isabs(sign) else env.get(sign):
-            raise SamError(
-                f"this host has a batch system ({sign}) for which no adapter is installed; "
-                "to run on this host itself, give --adapter local"
-            )
-    return _WITHOUT_BATCH_SYSTEM
+def configured_adapters(env: Mapping[str, str]) -> Iterator[str]:
+    """Yield the adapters for whose batch systems this host is set up."""
+    for name in sorted(plugins.names(plugins.ADAPTERS), key=lambda name: not env.get(_NAMED_BY.get(name, ""))):
+        if adapter_class(name).is_configured(env):
+            yield name

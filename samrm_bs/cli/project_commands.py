@@ -148,20 +148,21 @@ def update(words: tuple[str, ...]) -> int:
 
 
 def _revise(given: tuple[str, ...], recover: bool) -> int:
-    from samrm_bs.client.submitting import revise
+    from samrm_bs.client.revising import revise, saved_dialect
+    from samrm_bs.jobspec import dialects
     from samrm_bs.jobspec.options import split_words
 
-    before = split_words(given)
-    if not before.rest:
-        raise SamError("name the project")
-    project, *after = before.rest
-    words = split_words([*given[: len(given) - len(before.rest)], *after])
-    if any(option.flag == "--help" for option in words.native):
+    before = split_words(given[:1] if not given[0].startswith("-") else given, dialects.named("slurm"))
+    if "--help" in given[:2]:
         print(click.get_current_context().get_help())
         return 0
+    if not before.rest:
+        raise SamError("name the project")
+    project, station = before.rest[0], StationClient().connect()
+    place = given.index(project)
+    words = split_words([*given[:place], *given[place + 1 :]], saved_dialect(station, project))
     if not recover and not (words.native or words.rest or words.ours.keys() - {"wait", "json"}):
         raise SamError("give something to change: a script, --jobs, or an option of the batch system")
-    station = StationClient().connect()
     found = revise(station, project, words, recover=recover)
     for notice in found["notices"]:
         print(f"samrm: note: {notice}", file=sys.stderr)

@@ -88,20 +88,6 @@ def stop() -> None:
 
 
 @click.command()
-@click.argument("system", type=click.Choice(["slurm"]))
-@click.argument("folder")
-@config_option
-def hooks(system: str, folder: str) -> None:
-    """Write the site's prologue and epilogue scripts to FOLDER."""
-    from samrm_bs.client.site_hooks import write_slurm_hooks
-
-    client = StationClient()
-    client.identify()
-    print("# Add to slurm.conf, or call them from the scripts that you have:")
-    print("\n".join(write_slurm_hooks(client.state_dir, folder)))
-
-
-@click.command()
 def agent() -> None:
     """Run your agent in the foreground. Other commands start it for you."""
     from samrm_bs.agent.service import run_agent
@@ -118,4 +104,4 @@ def demo(as_json: bool) -> None:
     run_demo(as_json)
 
 
-COMMANDS = [dataset, station, hooks, agent, demo]
+COMMANDS = [dataset, station, agent, demo]

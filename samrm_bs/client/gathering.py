@@ -2,15 +2,19 @@
 
 import os
 import re
+from collections import defaultdict
 
 from samrm_bs import wire
 from samrm_bs.client.station import StationClient
 from samrm_bs.config import Config
 from samrm_bs.errors import NotFound, SamError, shown
+from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.dataset import DatasetReader
 from samrm_bs.jobspec.options import Options
 from samrm_bs.jobspec.request import Request
 from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, ListedFile, ListedUnit
+
+MOST_FOLDERS = 100
 
 
 def gather_units(request: Request, config: Config, station: StationClient) -> list[ListedUnit]:
@@ -75,11 +79,25 @@ def uses_copies(files: list[ListedFile], config: Config) -> bool:
     return any(store and not config.stores[store].in_place for store in stores)
 
 
+def folders_of(files: list[ListedFile], config: Config) -> list[str]:
+    """Return the few folders that hold all the files as jobs see them, for binding into a container."""
+    folders, by_top = [], defaultdict(set)
+    for file in files:
+        store = config.store_of(file.source) if file.source else None
+        if store and not config.stores[store].in_place:
+            folders = [config.cache.path or ""]
+        else:
+            folder = os.path.dirname(file.source or file.path)
+            by_top[tuple(folder.split("/", 3)[:3])].add(folder)
+    return [*folders, *(os.path.commonpath(list(some)) for some in by_top.values())][:MOST_FOLDERS]
+
+
 def refuse_reading_behind_our_back(request: Request, has_copies: bool) -> None:
     if request.kind != "array" or not has_copies or request.asks_for_its_file():
         return
     text = request.program.script.text if request.program.script else ""
-    picking = re.search(r"^\s*((?:export\s+)?\w+)=.*SLURM_ARRAY_TASK_ID.*$", text, re.MULTILINE)
+    variable = dialects.named((request.written or request.spec).dialect).index_variable
+    picking = variable and re.search(rf"^\s*((?:export\s+)?\w+)=.*{variable}.*$", text, re.MULTILINE)
     edit = 'take the path from "$SAM_FILE", not from the list'
     if picking:
         edit = f'change `{picking[0].strip()}` to `{picking[1]}="$SAM_FILE"`'

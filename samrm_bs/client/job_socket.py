@@ -45,12 +45,12 @@ def ask(verb: str, consumer: str) -> tuple[int, list[bytes]]:
 
 
 def main() -> None:
-    verb, *words = sys.argv[1:]
+    verb, *words = sys.argv[1:] or ["next", "--help"]
     consumer = ""
     if "--consumer" in words[:-1]:
         place = words.index("--consumer")
         _, consumer = words.pop(place), words.pop(place)
-    if not set(words) <= ({"--all", "--null"} if verb == "next" else {"--failed"}):
+    if verb not in ("next", "release") or not set(words) <= ({"--all", "--null"} if verb == "next" else {"--failed"}):
         print(USAGE, end="", file=sys.stdout if "--help" in words else sys.stderr)
         sys.exit(0 if "--help" in words else TROUBLE)
     if verb == "next" and "--null" not in words:

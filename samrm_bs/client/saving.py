@@ -4,16 +4,15 @@ import json
 import os
 import resource
 import shlex
+import shutil
 import sys
 
 from samrm_bs import places, wire
-from samrm_bs.batch.interface import Context
-from samrm_bs.client import job_socket
+from samrm_bs.batch.interface import Abilities, Context
+from samrm_bs.client import arranging, job_socket, packing
 from samrm_bs.config import Config
-from samrm_bs.jobspec.request import Request
 from samrm_bs.launch import library_line, python_command
-from samrm_bs.plan import ENVIRONMENT_FD, ArrayPlan, Plan
-from samrm_bs.shell_code import with_placeholders_as_variables
+from samrm_bs.plan import CLIENT_FILE, ENVIRONMENT_FD, PLAN_FILE, SCRIPT_FILE, Plan
 from samrm_bs.spool import ProjectSpool, Recipe
 
 
@@ -24,60 +23,60 @@ def present_context() -> Context:
     return Context(os.getcwd(), dict(os.environ), umask, {limit: resource.getrlimit(limit)[0] for limit in limits})
 
 
-def wrapper_start(spool: ProjectSpool, revision: int) -> str:
-    # /bin/sh drops exported functions such as `module`, so the environment travels beside it, untouched.
-    command = shlex.join([*python_command("samrm_bs.wrappers.job"), spool.revision(revision)])
-    environment = f"exec {ENVIRONMENT_FD}<<END\n$(command -p base64 </proc/$$/environ)\nEND\n"
-    return f"{environment}{library_line()}exec {command}"
-
-
-def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Config, job_variable: str | None) -> None:
-    request, options = recipe.request, recipe.request.options
-    os.makedirs(spool.revision(revision), 0o700, exist_ok=True)
-    command = request.program.words
+def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Config, abilities: Abilities) -> None:
+    """Complete the recipe, and write it with all that the wrapper needs."""
+    request, options, folder = recipe.request, recipe.request.options, spool.revision(revision)
+    arranged = arranging.arrange(request, abilities, recipe.context)
+    arranging.make_log_folders(arranged.logs)
+    os.makedirs(folder, 0o700, exist_ok=True)
     if script := request.program.script:
-        command = [spool.revision(revision, "script"), *command]
-        places.write_whole(command[0], script.text, 0o700)
-    elif request.kind in ("each", "array"):
-        command = with_placeholders_as_variables(command, {"{}": "SAM_FILE"})
+        places.write_whole(os.path.join(folder, SCRIPT_FILE), script.text, 0o700)
     plan = Plan(
         kind=request.kind,
-        command=command,
-        name=request.name,
+        launch=arranged.launch,
+        by_index=arranged.by_index,
+        environment=arranged.environment,
+        single_job_variables=dict(abilities.single_job_variables),
+        reserved_exit_codes=list(abilities.reserved_exit_codes),
+        cpus=request.spec.cpus or request.spec.nodes or 1,
+        list_hosts=abilities.list_hosts if (request.spec.nodes or request.spec.tasks or 1) > 1 else None,
         done_at_release=options.done_at == "release",
         lists_files=recipe.has_groups or request.kind == "whole",
         repeatable=options.in_parts,
         shared=list(zip(options.shared, recipe.shared_depths, strict=True)),
         prologues=[hook for hook in (config.hooks.prologue, options.prologue) if hook],
         epilogues=[hook for hook in (options.epilogue, config.hooks.epilogue) if hook],
-        array=_array_plan(request),
-        job_id_variable=job_variable,
         address_files=[
             os.path.join(f, places.ADDRESS) for f in (config.station.state_dir, os.path.dirname(spool.folder))
         ],
+        folders=recipe.folders,
     )
-    places.write_whole(spool.revision(revision, "plan.json"), json.dumps(plan))
-    places.write_whole(spool.revision(revision, "samrm"), _client_script(), 0o700)
-    places.write_whole(spool.revision(revision, "recipe.json"), wire.encode(recipe))
+    places.write_whole(os.path.join(folder, PLAN_FILE), json.dumps(plan))
+    shutil.copyfile(job_socket.__file__, os.path.join(folder, "job_socket.py"))
+    if abilities.worker_python:
+        word = arranged.launch["command"][0]
+        is_path = "/" in word and "{" not in word
+        recipe.luggage = packing.pack(folder, os.path.join(recipe.context.directory, word) if is_path else None)
+    places.write_whole(os.path.join(folder, CLIENT_FILE), _client_script(folder), 0o700)
+    recipe.start_wrapper = _wrapper_start(folder, abilities)
+    recipe.output = next(iter(arranged.logs), os.devnull)
+    recipe.wrapper_opens_logs, recipe.shares_logs = "stdout" in arranged.launch, arranged.shares_logs
+    recipe.reads_job_id = arranging.reads_job_id(request)
+    places.write_whole(os.path.join(folder, "recipe.json"), wire.encode(recipe))
 
 
-def _array_plan(request: Request) -> ArrayPlan | None:
-    spec = request.spec
-    if spec.array is None:
-        return None
-    steps = {later - earlier for earlier, later in zip(spec.array, spec.array[1:], strict=False)}
-    facts = {"COUNT": len(spec.array), "MIN": spec.array[0], "MAX": spec.array[-1], "STEP": min(steps, default=1)}
-    return ArrayPlan(
-        index_variable="SLURM_ARRAY_TASK_ID",
-        job_variable="SLURM_ARRAY_JOB_ID",
-        variables={f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in facts.items()},
-        stdout=spec.stdout or "slurm-%A_%a.out",
-        stderr=None if spec.join_output else spec.stderr,
-        append=spec.append_output,
-    )
+def _wrapper_start(folder: str, abilities: Abilities) -> str:
+    # /bin/sh drops exported functions such as `module`, so the environment travels beside it, untouched.
+    environment = f"exec {ENVIRONMENT_FD}<<END\n$(command -p base64 </proc/$$/environ)\nEND\n"
+    arrival = packing.arrival_lines(abilities.worker_python) if abilities.worker_python else ""
+    command = shlex.join([*python_command("samrm_bs.wrappers.job"), folder])
+    return f'{environment}{arrival}{library_line()}exec {command} "$samrm_job" "$samrm_id"\n'
 
 
-def _client_script() -> str:
-    quick = shlex.join([sys.executable, "-I", "-S", job_socket.__file__])
-    full = shlex.join(python_command("samrm_bs.cli"))
-    return f'#!/bin/sh\n{library_line()}case $1 in next|release) exec {quick} "$@";; esac\nexec {full} "$@"\n'
+def _client_script(folder: str) -> str:
+    """A container may lack our Python, or have another at its path. Any Python 3 can ask for a file."""
+    quick = shlex.join(["-I", "-S", os.path.join(folder, "job_socket.py")])
+    python, full = shlex.quote(sys.executable), shlex.join(python_command("samrm_bs.cli"))
+    contained = f'[ -z "$APPTAINER_CONTAINER$SINGULARITY_CONTAINER" ] && [ -x {python} ] || exec python3 {quick} "$@"'
+    asking = f'case $1 in next|release) exec {python} {quick} "$@";; esac'
+    return f'#!/bin/sh\n{contained}\n{library_line()}{asking}\nexec {full} "$@"\n'

@@ -1,40 +1,50 @@
 """The prologue and epilogue that a site installs in its batch system."""
 
+from __future__ import annotations
+
 import json
 import os
+import pwd
 import sys
+from typing import TYPE_CHECKING
 
 from samrm_bs import places
 from samrm_bs.client.transport import Connection
 from samrm_bs.errors import SamError, cause
 
+if TYPE_CHECKING:  # each job of the site pays for these imports
+    from samrm_bs.batch.interface import SiteHooks
 
-def write_slurm_hooks(state_dir: str, folder: str) -> list[str]:
-    """Write both scripts, with the station's address and hook token beside them. Return lines for slurm.conf."""
+
+def write_hooks(hooks: SiteHooks, state_dir: str, folder: str) -> str:
+    """Write both scripts, with the station's address and hook token beside them. Return how to install them."""
     import shlex
     from importlib.resources import files
 
     from samrm_bs.launch import library_line, python_command
 
-    folder, lines = os.path.abspath(folder), []
-    template = files("samrm_bs.wrappers").joinpath("slurm_hook.sh").read_text()
+    folder, paths = os.path.abspath(folder), {}
+    template = files("samrm_bs.wrappers").joinpath("site_hook.sh").read_text()
     try:
         os.makedirs(folder, exist_ok=True)
         for name in (places.HOOK_TOKEN, places.ADDRESS):
             with open(os.path.join(state_dir, name)) as file:
-                places.write_whole(os.path.join(folder, name), file.read())
-        for event, key in (("prologue", "Prolog"), ("epilogue", "Epilog")):
-            call = shlex.join([*python_command(__name__), event, state_dir, folder])
-            path = os.path.join(folder, f"samrm-{event}.sh")
-            places.write_whole(path, template.replace("@LIBRARIES@\n", library_line()).replace("@CALL@", call), 0o755)
-            lines.append(f"{key}={path}")
+                places.write_whole(os.path.join(folder, name), file.read(), 0o644 if hooks.runs_as_user else 0o600)
+        for event in ("prologue", "epilogue"):
+            call = (
+                f'{shlex.join([*python_command(__name__), event, state_dir, folder])} "{hooks.job_id}" "{hooks.user}"'
+            )
+            paths[event] = os.path.join(folder, f"samrm-{event}.sh")
+            script = template.replace("@LIBRARIES@\n", library_line()).replace("@CALL@", call)
+            places.write_whole(paths[event], script, 0o755)
     except OSError as error:
         raise SamError(f"cannot write the hooks: {cause(error)}; run this as the station's user or root") from None
-    return lines
+    return hooks.instructions.format(**paths)
 
 
 def main() -> None:
-    event, state_dir, folder, native_id, uid = sys.argv[1:]
+    event, state_dir, folder, native_id, user = sys.argv[1:]
+    uid = int(user) if user.isdigit() else pwd.getpwnam(user).pw_uid
     with open(os.path.join(folder, places.HOOK_TOKEN)) as token:
         connection = Connection([os.path.join(where, places.ADDRESS) for where in (state_dir, folder)], token.read())
-    connection.call("POST", "/v1/hooks", json.dumps({"event": event, "native_id": native_id, "uid": int(uid)}))
+    connection.call("POST", "/v1/hooks", json.dumps({"event": event, "native_id": native_id, "uid": uid}))

@@ -15,6 +15,7 @@ from samrm_bs import places
 from samrm_bs.errors import Forbidden, NotFound, SamError, StationDown, cause
 
 CONNECT_SECONDS = 3.0
+BLOCK_BYTES = 1 << 20
 _ERRORS = {403: Forbidden, 404: NotFound}
 
 
@@ -27,7 +28,21 @@ class Connection:
         self._token = token
         self._http = http.client.HTTPConnection("station")
 
+    def another(self) -> Connection:
+        return Connection(self._address_files, self._token, self._socket_path)
+
     def call(self, method: str, path: str, body: str | None = None, timeout: float = 60) -> Any:
+        return json.loads(b"".join(self._answer(method, path, body, timeout)))
+
+    def download(self, path: str, body: str, destination: str) -> None:
+        try:
+            with open(destination, "wb") as file:
+                file.writelines(self._answer("POST", path, body, 600))
+        except OSError:
+            self.close()  # the rest of the answer is unread
+            raise
+
+    def _answer(self, method: str, path: str, body: str | None, timeout: float) -> Iterator[bytes]:
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         try:
             if self._http.sock is None:
@@ -35,12 +50,15 @@ class Connection:
             self._http.sock.settimeout(timeout)
             self._http.request(method, path, body and body.encode(), headers)
             response = self._http.getresponse()
+            if response.status == 200:
+                yield from iter(partial(response.read, BLOCK_BYTES), b"")
+                if response.length:
+                    raise http.client.IncompleteRead(b"", response.length)
+                return
             content = response.read()
         except (OSError, http.client.HTTPException) as error:
             self.close()
             raise StationDown(f"the connection to the station was lost: {error}") from None
-        if response.status == 200:
-            return json.loads(content)
         is_ours = response.headers.get_content_type() == "application/json"
         message = json.loads(content)["error"] if is_ours else f"the station answered: {response.reason}"
         raise (StationDown if response.status >= 500 else _ERRORS.get(response.status, SamError))(message)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from samrm_bs.errors import SamError, suggestion
-from samrm_bs.jobspec import slurm_syntax
+from samrm_bs.jobspec import dialects
+from samrm_bs.jobspec.dialects.base import Dialect
 from samrm_bs.jobspec.model import NativeOption
 from samrm_bs.protocol import MOST_ATTEMPTS, MOST_FILES, MOST_JOBS
 
-DIALECTS = ("slurm", "pbs", "torque", "sge", "lsf", "htcondor")
+ABOUT_US = ("--help", "--usage", "--version")
+_PASTED_DASHES = re.compile("^(?:[\u2013\u2014\u2212]-?|-[\u2013\u2014\u2212])")
 
 
 class Options(Struct, kw_only=True, omit_defaults=True):
@@ -99,8 +101,8 @@ OPTIONS = {
     "--epilogue": Option("epilogue", "COMMAND", _command, "run in each job after the program"),
     "--group": Option("group", "G", _text, "whom to charge"),
     "--mode": Option("mode", "M", _text, "the access mode"),
-    "--adapter": Option("adapter", "NAME", _text, "a [batch.NAME] section, or an adapter: local, slurm"),
-    "--dialect": Option("dialect", "D", _one_of(*DIALECTS), "how to read directives and native options"),
+    "--adapter": Option("adapter", "NAME", _text, "a [batch.NAME] section, or an adapter such as local, slurm or sge"),
+    "--dialect": Option("dialect", "D", _one_of(*dialects.KNOWN), "how to read directives and native options"),
     "--wait": Option("wait", "", bool, "stay until the project ends; exit 0 only if it is complete"),
     "--json": Option("json", "", bool, "print one JSON object"),
     "--dry-run": Option("dry_run", "", bool, "show what was understood, and submit nothing"),
@@ -114,23 +116,51 @@ class Words(NamedTuple):
     is_command: bool  # the rest followed "--"
 
 
-def split_words(given: Iterable[str]) -> Words:
-    """Read options up to the first word that is none."""
+def split_words(given: Iterable[str], dialect: Dialect) -> Words:
+    """Read options up to the first word that is none or, in some dialects, all of them."""
     words = deque(given)
     ours: dict[str, Any] = {}
     native: list[NativeOption] = []
+    rest: list[str] = []
     while words:
-        word = slurm_syntax.with_plain_dashes(words[0])
+        word = _with_plain_dashes(words[0], dialect)
         if word == "--":
-            return Words(ours, native, list(words)[1:], True)
-        if word == "-" or not word.startswith("-"):
-            break
-        words[0] = word
+            return Words(ours, native, [*rest, *list(words)[1:]], not rest)
         if word.partition("=")[0] in OPTIONS:
+            words[0] = word
             _take_ours(words, ours)
+        elif word in ABOUT_US:
+            native.append(NativeOption(word))
+            words.popleft()
+        elif dialect.is_option(word):
+            words[0] = word
+            native += dialect.take_options(words)
+        elif dialect.options_follow_script:
+            rest.append(words.popleft())
         else:
-            native += slurm_syntax.take_options(words)
-    return Words(ours, native, list(words), False)
+            break
+    return Words(ours, native, [*rest, *words], False)
+
+
+def directive_options(words: list[str], dialect: Dialect) -> list[NativeOption]:
+    """Read the words of a native directive, which must all be options."""
+    line = split_words(words, dialect)
+    if line.rest:
+        raise SamError(f"{line.rest[0]!r} is not an option")
+    if line.ours:
+        flag = next(flag for flag, option in OPTIONS.items() if option.field in line.ours)
+        if line.ours != {"wait": True} or dialect.name != "slurm":  # sbatch has this one too
+            raise SamError(f"{flag} belongs on a line that begins with #SAM")
+        return [*line.native, NativeOption(flag)]
+    return line.native
+
+
+def _with_plain_dashes(word: str, dialect: Dialect) -> str:
+    """Undo what a word processor or a web page does to the dashes of an option."""
+    name = _PASTED_DASHES.sub("", word)
+    if name == word:
+        return word
+    return ("--" if not name or f"--{name.partition('=')[0]}" in OPTIONS else dialect.dashes(name)) + name
 
 
 def _take_ours(words: deque[str], ours: dict[str, Any]) -> None:
@@ -152,5 +182,5 @@ def _take_ours(words: deque[str], ours: dict[str, Any]) -> None:
     ours[option.field] = [*ours.get("shared", []), value] if flag == "--with" else value
 
 
-def unknown_option(flag: str) -> SamError:
-    return SamError(f"unknown option {flag!r}{suggestion(flag, [*OPTIONS, *slurm_syntax.TAKES_VALUE])}")
+def unknown_option(flag: str, native: Iterable[str] = ()) -> SamError:
+    return SamError(f"unknown option {flag!r}{suggestion(flag, [*OPTIONS, *native])}")

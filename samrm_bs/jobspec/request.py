@@ -1,22 +1,23 @@
 """Everything that one call of sam-submit asks for: its command line and its script together."""
 
 import difflib
-import os
 import re
-import sys
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from samrm_bs.errors import SamError
-from samrm_bs.jobspec import slurm_meaning
-from samrm_bs.jobspec.model import JobSpec, NativeOption
-from samrm_bs.jobspec.options import OPTIONS, Options, Words, unknown_option
-from samrm_bs.jobspec.script import Directives, Script, read_directives, read_script
-from samrm_bs.jobspec.slurm_syntax import TAKES_VALUE
+from samrm_bs.jobspec import dialects
+from samrm_bs.jobspec.dialects.base import Dialect
+from samrm_bs.jobspec.model import JobSpec, NativeOption, Program
+from samrm_bs.jobspec.options import OPTIONS, Options, unknown_option
+from samrm_bs.jobspec.script import native_directives, our_directives
+from samrm_bs.jobspec.translation import translated
 from samrm_bs.protocol import Kind
 
+_NOT_TRANSLATED = ("name", "array", "array_limit", "hold", "wait", "terse", "quiet", "test_only")
 _NEED_A_DATASET = (
     "each",
     "whole",
@@ -32,22 +33,12 @@ _NEED_A_DATASET = (
 )
 
 
-class Program(Struct):
-    """A script with its arguments or, with no script, a command."""
-
-    script: Script | None
-    words: list[str]
-
-    @property
-    def name(self) -> str:
-        return self.script.name if self.script else os.path.basename(self.words[0])
-
-
 class Request(Struct, kw_only=True):
     program: Program
     typed: dict[str, Any]  # our options as the command line gave them
     options: Options  # with the script's #SAM lines beneath them
-    spec: JobSpec
+    spec: JobSpec  # in the dialect of the typed options
+    written: JobSpec | None = None  # the script's own, if that is in another dialect
     notices: list[str] = []
 
     @property
@@ -62,60 +53,62 @@ class Request(Struct, kw_only=True):
     def name(self) -> str:
         return self.spec.name or self.program.name
 
-    def has_native(self, flag: str) -> bool:
-        return any(option.flag == flag for option in (*self.spec.directives, *self.spec.arguments))
+    @property
+    def dialect(self) -> Dialect:
+        return dialects.named(self.spec.dialect)
 
     def asks_for_its_file(self) -> bool:
         """Whether the program shows any sign of using the path that we give it."""
         text = self.program.script.text if self.program.script else ""
         code = re.sub(r"(?m)(^|\s)#.*", "", text)
-        return any("{}" in word for word in self.program.words) or "SAM_FILE" in " ".join([code, *self.program.words])
+        words = [*self.program.words, *(o.value or "" for o in self.spec.options if o.flag == "arguments")]
+        return any("{}" in word for word in words) or "SAM_FILE" in " ".join([code, *words])
 
 
-def named_program(words: Words) -> Program | None:
-    wrapped = [option.value or "" for option in words.native if option.flag == "--wrap"]
-    if wrapped and words.rest:
-        raise SamError("--wrap cannot be given together with a script or a command")
-    if wrapped:
-        return Program(Script("wrap", f"#!/bin/sh\n{wrapped[-1]}\n"), [])
-    if words.is_command and not any(words.rest[:1]):
-        raise SamError("no command follows --")
-    if words.is_command:
-        return Program(None, words.rest)
-    return Program(read_script(words.rest[0]), words.rest[1:]) if words.rest else None
-
-
-def read_request(words: Words, env: Mapping[str, str]) -> Request:
-    program = named_program(words)
-    if program is None:
-        if sys.stdin is None or sys.stdin.isatty():
-            raise SamError("give a script, or -- and a command; see sam-submit --help")
-        program = Program(read_script(None), [])
-    return combine(program, words.ours, words.native, env)
-
-
-def combine(program: Program, typed: dict[str, Any], native: list[NativeOption], env: Mapping[str, str]) -> Request:
-    header = read_directives(program.script) if program.script else Directives({}, [], [])
-    ours = header.ours | typed
-    if any(option.flag == "--wait" for option in (*header.native, *native)):
-        ours["wait"] = True
-    options = Options(**ours)
-    if options.dialect not in (None, "slurm"):
-        raise SamError(f"the dialect {options.dialect} is not supported; only slurm is")
-    arguments = [option for option in native if option.flag != "--wrap"]
-    spec = slurm_meaning.describe(header.native, arguments, env)
-    request = Request(program=program, typed=typed, options=options, spec=spec, notices=header.notices)
+def combine(
+    program: Program,
+    typed: dict[str, Any],
+    native: list[NativeOption],
+    dialect: Dialect,
+    script_dialect: str,
+    env: Mapping[str, str],
+) -> Request:
+    """`native` are the typed options, in `dialect`."""
+    notices: list[str] = []
+    script, written = program.script, None
+    if script is None:
+        spec = dialect.describe(list(dialect.command_defaults), native, env)
+    elif script_dialect == dialect.name:
+        spec = dialect.describe(native_directives(script, dialect), native, env)
+    else:
+        own = dialects.named(script_dialect)
+        written = own.describe(native_directives(script, own), [], env)
+        spec = _typed_over(written, native, dialect, env)
+    ours: dict[str, Any] = (
+        (our_directives(script, notices) if script else {}) | typed | ({"wait": True} if spec.wait else {})
+    )
+    if script and script.from_stdin:
+        script.name = dialect.stdin_name
+    request = Request(program=program, typed=typed, options=Options(**ours), spec=spec, written=written)
     _refuse_contradictions(request)
-    if program.script and (late := [word for word in program.words if word.partition("=")[0] in OPTIONS]):
-        request.notices.append(f"{late[0]} follows the script, so it is the script's own argument")
+    if script and (late := [word for word in program.words if word.partition("=")[0] in OPTIONS]):
+        notices.append(f"{late[0]} follows the script, so it is the script's own argument")
+    request.notices = notices
     return request
 
 
+def _typed_over(written: JobSpec, native: list[NativeOption], dialect: Dialect, env: Mapping[str, str]) -> JobSpec:
+    """Read typed options over a script of another dialect, as sbatch does for #PBS lines."""
+    spec = dialect.describe(translated(written, dialect.name, {}).arguments, native, env)
+    kept = {field: getattr(spec, field) or getattr(written, field) for field in _NOT_TRANSLATED}
+    return msgspec.structs.replace(spec, **kept, not_for_projects=written.not_for_projects + spec.not_for_projects)
+
+
 def _refuse_contradictions(request: Request) -> None:
-    options = request.options
-    for native in (*request.spec.directives, *request.spec.arguments):
-        if native.flag not in TAKES_VALUE and difflib.get_close_matches(native.flag, OPTIONS, cutoff=0.87):
-            raise unknown_option(native.flag)
+    options, flags = request.options, request.dialect.flags
+    for native in request.spec.options if flags else ():
+        if native.flag not in (flags or ()) and difflib.get_close_matches(native.flag, OPTIONS, cutoff=0.87):
+            raise unknown_option(native.flag, flags or ())
     if options.dataset is None:
         for flag, option in OPTIONS.items():
             if option.field in _NEED_A_DATASET and getattr(options, option.field):
@@ -131,5 +124,5 @@ def _refuse_contradictions(request: Request) -> None:
         raise SamError("--done-at is for programs that ask for files themselves, not for --each, --whole or --array")
     if request.kind in ("loop", "whole") and "{}" in request.program.words:
         raise SamError("{} stands for one file, which needs --each")
-    if request.has_native("hetjob"):
-        raise SamError("a heterogeneous job (hetjob) cannot run over a --dataset")
+    if request.spec.not_for_projects:
+        raise SamError(f"{request.spec.not_for_projects[0]} cannot run over a --dataset")

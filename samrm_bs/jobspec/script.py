@@ -1,34 +1,31 @@
-"""A job script, and the directives at its top."""
+"""A job script, and the directives in it."""
 
 import os
 import re
 import sys
-from typing import Any, NamedTuple
-
-from msgspec import Struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 from samrm_bs.errors import SamError, cause, shown
-from samrm_bs.jobspec.model import NativeOption
+from samrm_bs.jobspec import dialects
+from samrm_bs.jobspec.dialects.base import Dialect, header_lines, numbered_lines
+from samrm_bs.jobspec.dialects.slurm_syntax import split_directive
+from samrm_bs.jobspec.model import NativeOption, Script
 from samrm_bs.jobspec.options import split_words, unknown_option
-from samrm_bs.jobspec.slurm_syntax import split_directive
 
 LARGEST_SCRIPT = 4 << 20  # Slurm's own default limit
-_DIRECTIVE = re.compile(r"#(SBATCH|SAM(?=\s+[-\u2013\u2014\u2212]))(.*)")
-_FOREIGN = re.compile(r"^(#PBS|#BSUB|#\$)[ \t]+-", re.MULTILINE)
+OUR_LINE = re.compile(r"(?m)^#SAM(?=[^\S\n]+[-\u2013\u2014\u2212])")
 _OTHER_FORMATS = {".dag": "DAGMan files", ".jsdl": "JSDL files", ".toml": "job files"}
+_SITES_OWN = 2  # in the units of Dialect.evidence
 
 
-class Script(Struct):
-    name: str
-    text: str
-    path: str | None = None  # if a file holds exactly this text
-    first_line: int = 1  # the number, in the user's file, of the text's first line
-
-
-class Directives(NamedTuple):
-    ours: dict[str, Any]
-    native: list[NativeOption]
-    notices: list[str]
+@cache
+def content_of(path: str | None) -> bytes:
+    """A pipe can be read only once, and several dialects may look at it."""
+    with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
+        return file.read(LARGEST_SCRIPT + 1)
 
 
 def read_script(path: str | None) -> Script:
@@ -36,9 +33,10 @@ def read_script(path: str | None) -> Script:
     name = path or "standard input"
     if kind := _OTHER_FORMATS.get(os.path.splitext(name)[1].lower()):
         raise SamError(f"{shown(name)}: {kind} are not supported; give a job script")
+    if path is None and (sys.stdin is None or sys.stdin.isatty()):
+        raise SamError("give a script, or -- and a command; see sam-submit --help")
     try:
-        with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
-            content = file.read(LARGEST_SCRIPT + 1)
+        content = content_of(path)
     except OSError as error:
         raise SamError(f"cannot read the script {cause(error)} (to run a command, put -- before it)") from None
     if b"\0" in content:
@@ -47,44 +45,59 @@ def read_script(path: str | None) -> Script:
         raise SamError(f"the script {shown(name)} is {'larger than 4 MiB' if content.strip() else 'empty'}")
     text = content.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
     lines_before = text.count("\n")
-    text = text.lstrip() if text.lstrip().startswith("#!") else "#!/bin/sh\n" + text
+    text = text.lstrip() if text.lstrip().startswith("#!") else text
     is_exact = path is not None and os.fsencode(text) == content and os.path.isfile(path)
-    return Script(
-        os.path.basename(path or "sbatch"), text, path if is_exact else None, 1 + lines_before - text.count("\n")
-    )
+    first_line = 1 + lines_before - text.count("\n")
+    return Script(os.path.basename(name), text, path if is_exact else None, first_line, path is None)
 
 
-def read_directives(script: Script) -> Directives:
-    found = Directives({}, [], [])
-    in_header = True
-    for number, line in enumerate(script.text.split("\n"), start=script.first_line):
-        match = _DIRECTIVE.fullmatch(line)
-        if match and in_header:
-            try:
-                _read_line(match[1], split_directive(match[2]), found)
-            except SamError as error:
-                raise SamError(f"{shown(script.name)} line {number}: {error}") from None
-        elif match and match[1] == "SAM":
-            found.notices.append(f"{shown(script.name)} line {number}: #SAM after the first command is ignored")
-        elif line.strip() and not line.lstrip().startswith("#"):
-            in_header = False
-    if foreign := _FOREIGN.search(script.text):
-        if not found.native:
-            raise SamError(f"{shown(script.name)} has {foreign[1]} lines; only #SBATCH lines are supported")
-        found.notices.append(f"{shown(script.name)} is read by its #SBATCH lines, not its {foreign[1]} lines")
-    return found
+def recognised(script: Script, preferred: str | None) -> list[str]:
+    """Return the dialects whose lines the script has, the likeliest first, and one for each kind of line."""
+    weights = {
+        name: dialects.named(name).evidence(script)
+        for name, (_, line) in dialects.KNOWN.items()
+        if re.search(f"(?m)^{line}", script.text)
+    }
+    by_line: dict[str, str] = {}
+    for name in sorted(weights, key=lambda name: -weights[name] - _SITES_OWN * (name == preferred)):
+        if weights[name]:
+            by_line.setdefault(dialects.KNOWN[name][1], name)
+    own_line = dialects.KNOWN[preferred][1] if preferred else None
+    return sorted(by_line.values(), key=lambda name: dialects.KNOWN[name][1] != own_line)
 
 
-def _read_line(prefix: str, words: list[str], found: Directives) -> None:
-    if prefix == "SBATCH" and words and words[0].lower() in ("hetjob", "packjob"):
-        found.native.append(NativeOption("hetjob"))
-        return
-    line = split_words(words)
-    if line.rest:
-        raise SamError(f"{line.rest[0]!r} is not an option")
-    if prefix == "SAM" and line.native:
-        raise unknown_option(line.native[0].flag)
-    found.native.extend(line.native)
-    if shared := line.ours.pop("shared", None):
-        found.ours.setdefault("shared", []).extend(shared)
-    found.ours.update(line.ours)
+def native_directives(script: Script, dialect: Dialect) -> list[NativeOption]:
+    options = []
+    for number, text in dialect.directive_lines(script):
+        with _naming_line(script, number):
+            options += dialect.read_directive(text)
+    return options
+
+
+def our_directives(script: Script, notices: list[str]) -> dict[str, Any]:
+    """Read the #SAM lines, which are split as #SBATCH lines are, whatever the script's dialect."""
+    ours: dict[str, Any] = {}
+    lines = [(number, line) for number, line in numbered_lines(script) if OUR_LINE.match(line)]
+    header = dict(header_lines(script))
+    for number, line in lines:
+        if number not in header and "htcondor" not in recognised(script, None):
+            notices.append(f"{shown(script.name)} line {number}: #SAM after the first command is ignored")
+            continue
+        with _naming_line(script, number):
+            words = split_words(split_directive(line[4:]), dialects.named("slurm"))
+            if words.rest:
+                raise SamError(f"{words.rest[0]!r} is not an option")
+            if words.native:
+                raise unknown_option(words.native[0].flag)
+        if shared := words.ours.pop("shared", None):
+            ours.setdefault("shared", []).extend(shared)
+        ours.update(words.ours)
+    return ours
+
+
+@contextmanager
+def _naming_line(script: Script, number: int) -> Iterator[None]:
+    try:
+        yield
+    except SamError as error:
+        raise SamError(f"{shown(script.name)} line {number}: {error}") from None

@@ -3,55 +3,68 @@
 import time
 from typing import Literal
 
+from samrm_bs.batch.tags import number_in
 from samrm_bs.protocol import AgentReport, Ending, HookCall, JobReport, Order
-from samrm_bs.station import lifecycle, outcomes
+from samrm_bs.station import charging, lifecycle, outcomes, stand_ins
 from samrm_bs.station.books import Books, Job, Project
 
 
 def orders_for(books: Books, uid: int, cache_resources: set[str]) -> list[Order]:
     """`cache_resources` names the batch systems in which a job must also ask for cache space."""
-    return [
-        Order(
-            job=job.record.id,
-            project=project.record.name,
-            spool=project.record.spool,
-            revision=job.record.revision,
-            want=_want(job),
-            admitted=job.record.state != "held",
-            native_id=job.record.native_id,
-            first=project.record.state == "submitting",
-            project_has_run=project.record.jobs_started > 0,
-            watch=job.watched or (job.record.state == "left" and project.record.state != "running"),
-            gate=project.record.gate,
-            cache_bytes=project.record.working_set if project.record.batch in cache_resources else 0,
-        )
-        for project in books.projects.values()
-        if project.record.uid == uid
-        for job in project.jobs.values()
-    ]
+    orders = []
+    for project in books.projects.values():
+        record = project.record
+        if record.uid != uid:
+            continue
+        is_gated = record.gate is not None and record.batch not in books.leaking_gates
+        steps_down = charging.steps_down(books.config, record)
+        orders += [
+            Order(
+                job=job.record.id,
+                project=record.name,
+                spool=record.spool,
+                revision=job.record.revision,
+                want=_want(job, is_gated),
+                admitted=job.record.state != "held",
+                native_id=job.record.native_id,
+                first=record.state == "submitting",
+                project_has_run=record.jobs_started > 0,
+                watch=job.watched or (job.record.state == "left" and record.state != "running"),
+                has_begun=job.record.started is not None,
+                gate=record.gate,
+                cache_bytes=record.working_set if record.batch in cache_resources else 0,
+                steps_down=steps_down,
+            )
+            for job in project.jobs.values()
+        ]
+        orders += stand_ins.orders(project)
+    return orders
 
 
 def needs_agent(project: Project) -> bool:
-    return project.record.state != "paused" or bool(project.jobs)
+    return project.record.state != "paused" or bool(project.jobs or project.record.stand_in)
 
 
 def user_needs_agent(books: Books, uid: int) -> bool:
     return any(project.record.uid == uid and needs_agent(project) for project in books.projects.values())
 
 
-def _want(job: Job) -> Literal["held", "released", "cancelled", "gone"]:
+def _want(job: Job, is_gated: bool) -> Literal["held", "released", "cancelled", "gone"]:
     if job.record.state == "left":
         return "gone"
     if job.record.cancelling:
         return "cancelled"
-    return "held" if job.record.state == "held" and not job.project.record.gate else "released"
+    return "held" if job.record.state == "held" and not is_gated else "released"
 
 
 def apply_report(books: Books, uid: int, report: AgentReport) -> None:
     for project in books.projects.values():
         if project.record.uid == uid and project.record.name in report.trouble:
             project.trouble = report.trouble[project.record.name]
+    standing_in = {p.record.stand_in: p for p in books.projects.values() if p.record.uid == uid}
     for news in report.jobs:
+        if news.job in standing_in:
+            stand_ins.apply(books, standing_in[news.job], news)
         job = books.jobs.get(news.job)
         if job is not None and job.project.record.uid == uid:
             _apply(books, job, news)
@@ -95,7 +108,8 @@ def _close(books: Books, job: Job) -> None:
 def apply_hook(books: Books, call: HookCall) -> None:
     """The epilogue only prompts the agent to look, so a wrong or forged call can lose nothing."""
     for job in books.jobs.values():
-        if job.project.record.uid == call.uid and (job.record.native_id or "").partition(";")[0] == call.native_id:
+        known = {number_in(native_id) for native_id in (job.record.native_id, job.joined_as) if native_id}
+        if job.project.record.uid == call.uid and number_in(call.native_id) in known:
             if call.event == "epilogue":
                 job.watched = True
                 books.orders_changed(job.project)

@@ -27,6 +27,7 @@ class Job:
     answered: Signal = field(default_factory=Signal)
     failed_on_a_file: bool = False
     watched: bool = False
+    joined_as: str = ""  # its id as the job itself sees it
     detail: str = ""  # the batch system's reason for its waiting
 
     @property
@@ -46,6 +47,7 @@ class Project:
     failing: set[int] = field(default_factory=set)  # units that have failed since the last success
     has_succeeded: bool = False  # with the present program
     most_jobs: int = 0
+    turned_away: int = 0  # jobs in a row that started though they were not admitted
     fruitless_jobs: int = 0
     jobs_failing_at_exit: int = 0
     trouble: str = ""  # with the batch system, and probably passing
@@ -80,6 +82,7 @@ class Books:
         self.refusals: dict[str, tuple[int, str]] = {}  # by project name: its user, and the cause
         self.events: list[Event] = []
         self.lost: set[str] = set()  # keys whose copies were found to be gone
+        self.leaking_gates: set[str] = set()  # batch systems that start jobs behind shut gates
         self.unsettled: dict[Project, None] = {}
         self.project_changed = Signal()
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pwd
 
-from samrm_bs.config import Config
+from samrm_bs.config import Config, ModeSettings
 from samrm_bs.errors import Forbidden, SamError, suggestion
 from samrm_bs.policy.messages import Owner
 from samrm_bs.station.permissions import Reader
@@ -46,3 +46,9 @@ def _is_among(uid: int, members: list[str]) -> bool:
         if pwd.getpwuid(uid).pw_name in members:
             return True
     return Reader(uid).is_in_any([name[1:] for name in members if name.startswith("@")])
+
+
+def steps_down(config: Config, record: ProjectRecord) -> int:
+    """Return how many levels of priority there are above the project's mode."""
+    own = config.modes.get(record.mode or DEFAULT, ModeSettings()).priority or 0
+    return len({mode.priority for mode in config.modes.values() if (mode.priority or 0) > own})

@@ -5,8 +5,9 @@ import logging
 import os
 from collections.abc import Callable
 
-from samrm_bs.batch.choice import adapter_class
-from samrm_bs.batch.interface import BatchError, Gates
+from samrm_bs.batch.choice import new_adapter
+from samrm_bs.batch.interface import BatchError, Gates, Opening
+from samrm_bs.batch.tags import job_tag
 from samrm_bs.station import lifecycle, supply
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.signals import Signal
@@ -21,14 +22,14 @@ class GateKeeper:
 
     def __init__(self, books: Books, batch: str, settle: Callable[[], None]) -> None:
         settings = books.config.batch[batch]
-        adapter = adapter_class(settings.adapter)(settings, os.environ, books.config.station.state_dir)
+        adapter = new_adapter(settings, os.environ, books.config.station.state_dir)
         assert isinstance(adapter, Gates)
         self._adapter: Gates = adapter
         self._books = books
         self._batch = batch
         self._settle = settle
-        self._totals: dict[str, int] = {}
-        self._advertised: dict[str, int] = {}
+        self._gates: list[str] = []
+        self._advertised: dict[str, Opening] = {}
         self._is_stale = True
         self._is_idle = False
         self._changed = Signal()
@@ -66,16 +67,21 @@ class GateKeeper:
     def _projects(self) -> list[Project]:
         return [project for project in self._books.projects.values() if project.record.batch == self._batch]
 
-    @staticmethod
-    def _wanted(project: Project) -> int | None:
-        """Return the count for the project's gate, or None if it needs no gate."""
-        has_use = project.jobs or project.record.state in ("submitting", "running")
-        return supply.passing_gate(project) if has_use else None
+    def _wanted(self, project: Project) -> Opening | None:
+        """Return how far the project's gate is to be open, or None if it needs no gate."""
+        if not project.jobs and project.record.state not in ("submitting", "running"):
+            return None
+        named = [job.record for job in project.jobs_in("admitted")] if self._adapter.names_jobs else []
+        tags = tuple(job_tag(self._books.station.id, job.id) for job in named if job.native_id)
+        return Opening(supply.passing_gate(project), tags)
 
     async def _advertise(self) -> None:
         projects = self._projects()
-        if any(p.record.gate not in self._totals and (p.record.gate or self._wanted(p) is not None) for p in projects):
-            self._totals, self.counts_cache = await asyncio.to_thread(self._adapter.list_gates)
+        if any(p.record.gate is None and self._wanted(p) is not None for p in projects) or (
+            projects and not self._gates
+        ):
+            pool = await asyncio.to_thread(self._adapter.list_gates)
+            self._gates, self.counts_cache = pool.gates, pool.counts_cache
         for project in projects:
             if project.record.gate is None and self._wanted(project) is not None:
                 self._lend_gate(project)
@@ -85,26 +91,26 @@ class GateKeeper:
 
     def _lend_gate(self, project: Project) -> None:
         taken = {other.record.gate for other in self._projects()}
-        project.record.gate = next((gate for gate in self._totals if gate not in taken), None)
+        project.record.gate = next((gate for gate in self._gates if gate not in taken), None)
         self._books.save_project(project)
         project.lacks_gate = project.record.gate is None
         lifecycle.tell_terms(self._books, project)
         if project.lacks_gate:
-            project.trouble = f"all {len(self._totals)} gates of [batch.{self._batch}] are lent to other projects"
+            project.trouble = f"all {len(self._gates)} gates of [batch.{self._batch}] are lent to other projects"
             if project.record.state == "submitting":
                 lifecycle.activate(self._books, project)
 
     async def _set(self, project: Project, gate: str) -> None:
-        wanted, total = self._wanted(project), self._totals.get(gate, 0)
+        wanted = self._wanted(project)
         if wanted is None:
             project.gate_is_set = False
-            await asyncio.to_thread(self._adapter.set_gate, gate, total, total)
+            await asyncio.to_thread(self._adapter.set_gate, gate, None)
             self._advertised.pop(gate, None)
             project.record.gate, self._is_stale = None, True
             self._books.save_project(project)
         elif self._advertised.get(gate) != wanted:
             self._advertised.pop(gate, None)
-            await asyncio.to_thread(self._adapter.set_gate, gate, total, wanted)
+            await asyncio.to_thread(self._adapter.set_gate, gate, wanted)
             self._advertised[gate] = wanted
             project.gate_is_set, project.trouble = True, ""
             self._books.unsettled[project] = None

@@ -5,14 +5,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from samrm_bs.errors import cause
+from samrm_bs.errors import Forbidden, cause
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Joining
 from samrm_bs.station import lifecycle, supply
-from samrm_bs.station.books import Books, Job
+from samrm_bs.station.books import Books, Job, Project
 from samrm_bs.station.records import FileRecord
 
 WALL_TIME_KEPT_BACK = 0.05  # for the program to finish its output, and for the epilogue
+TURNED_AWAY_BY_A_LEAK = 10
 log = logging.getLogger(__name__)
 
 
@@ -27,17 +28,32 @@ def join(books: Books, job: Job, joining: Joining) -> str | None:
     record.nonce, record.native_id = joining.nonce, record.native_id or joining.native_id
     books.save_job(job)
     if admitted is None or not job.is_queued or project.record.state != "running":
+        if job.is_queued and project.record.gate:
+            _suspect_gate(books, project)
         record.state = "left"
         return "the project has no file ready for this job"
     admitted.record.state = "held"
     books.save_job(admitted)
     record.state, record.host, record.logs = "running", joining.host, joining.logs
     record.started, job.heard = time.time() - joining.age_s, time.monotonic()
+    job.joined_as, project.turned_away = joining.native_id, 0
     project.record.jobs_started += 1
-    project.record.first_native_id = project.record.first_native_id or record.native_id
+    project.record.first_native_id = project.record.first_native_id or joining.native_id
     books.save_project(project)
     books.tell(m.JobStarted(record.id, record.project, node=joining.host))
     return None
+
+
+def _suspect_gate(books: Books, project: Project) -> None:
+    """A gate may shut a moment late. One that was never open, or that lets job after job through, is set up wrongly."""
+    batch = project.record.batch
+    project.turned_away += 1
+    was_never_open = not project.most_jobs and not project.record.jobs_started
+    if (was_never_open or project.turned_away >= TURNED_AWAY_BY_A_LEAK) and batch not in books.leaking_gates:
+        log.warning("[batch.%s] starts jobs behind shut gates, so they are held from now on; run samrm doctor", batch)
+        books.leaking_gates.add(batch)
+        for other in books.projects.values():
+            books.orders_changed(other)
 
 
 def ask(books: Books, job: Job, lease: int, startup: float | None) -> None:
@@ -98,6 +114,14 @@ def answer(books: Books, job: Job, lease: int) -> dict[str, Any]:
 def whereabouts(books: Books, files: list[FileRecord]) -> list[tuple[str, int | None]]:
     """Return each file's path on a worker and, for a copy, the size that the job is to check."""
     return [(books.copies.path_for_job(file), file.size if books.copies.is_copied(file) else None) for file in files]
+
+
+def served_copy(books: Books, job: Job, path: str) -> str:
+    """Return the path of a copy in the cache, if the job has been given it."""
+    files = (*job.project.record.shared, *(file for unit in job.leased.values() for file in unit.files))
+    if not any(books.copies.is_copied(file) and books.copies.path_for_job(file) == path for file in files):
+        raise Forbidden("this job has not been given that file")
+    return path
 
 
 def expire(books: Books) -> None:

@@ -17,6 +17,7 @@ from samrm_bs.station.sources import cache_need
 def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord], shared: list[FileRecord]) -> Project:
     """Enter a project. It asks for no file until the batch system has accepted its first job."""
     books.station.projects += 1
+    books.station.jobs += asked.wants_stand_in
     books.save_station()
     title = re.sub(r"[^A-Za-z0-9_.]+", "_", asked.title)[:40].strip("_.") or "project"
     record = ProjectRecord(
@@ -36,6 +37,7 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
         shared=shared,
         starts_paused=asked.paused,
         in_parts=asked.in_parts,
+        stand_in=books.station.jobs if asked.wants_stand_in else None,
         files_total=sum(unit.weight for unit in units),
         bytes_total=sum(unit.size for unit in units),
         working_set=max(cache_need(unit.files) for unit in units),
@@ -94,6 +96,7 @@ def refuse(books: Books, project: Project, cause: str) -> None:
     for index in project.units:
         books.ledger.delete("units", (record.id, index))
     project.units.clear()
+    record.stand_in = None
     _set_state(books, project, "refused")
 
 
@@ -103,10 +106,10 @@ def pause(books: Books, project: Project, fault: str | None = None) -> None:
         _set_state(books, project, "paused", fault or "samrm pause was run")
 
 
-def cancel(books: Books, project: Project) -> None:
+def cancel(books: Books, project: Project, note: str = "") -> None:
     if project.record.state != "ending" or project.units:
         project.record.cancelled = not project.record.has_enough
-    _set_state(books, project, "ending")
+    _set_state(books, project, "ending", note)
 
 
 def revise(
@@ -156,7 +159,7 @@ def end_if_due(books: Books, project: Project) -> None:
     record = project.record
     if record.state in ("running", "paused") and (not project.units or record.has_enough):
         _set_state(books, project, "ending")
-    if record.state not in ("ending", "refused") or project.jobs or record.gate:
+    if record.state not in ("ending", "refused") or project.jobs or record.gate or record.stand_in:
         return
     del books.projects[record.id]
     if project.in_policy:
@@ -168,7 +171,7 @@ def end_if_due(books: Books, project: Project) -> None:
         books.orders_changed(project)
     else:
         record.ended = time.time()
-        _set_state(books, project, "cancelled" if record.cancelled else "complete" if record.has_enough else "failed")
+        _set_state(books, project, record.outcome, record.note)
 
 
 def offer(books: Books, project: Project, units: list[UnitRecord]) -> None:

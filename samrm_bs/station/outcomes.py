@@ -93,7 +93,7 @@ def _settle_finished(books: Books, job: Job, ending: Ending) -> None:
     """A loop's output may be written only as it exits, so its files stand or fall with the job."""
     project, again = job.project, []
     for unit in job.finished.values():
-        if ending.exit_code == 0 and not ending.interrupted:
+        if (ending.exit_code == 0 or ending.keeps_finished) and not ending.interrupted:
             _done(project, unit)
         elif job.failed_on_a_file or (ending.interrupted and job.record.cancelling):
             unit.state = "pending"
@@ -104,7 +104,7 @@ def _settle_finished(books: Books, job: Job, ending: Ending) -> None:
         books.save_unit(project, unit)
         if unit.state == "pending":
             again.append(unit)
-    if job.finished and not ending.interrupted and not job.failed_on_a_file:
+    if job.finished and not (ending.interrupted or ending.keeps_finished or job.failed_on_a_file):
         project.jobs_failing_at_exit = project.jobs_failing_at_exit + 1 if ending.exit_code else 0
         if project.jobs_failing_at_exit >= BAD_JOBS_TO_PAUSE and project.units:
             last = f"{exit_words(ending.exit_code or 0)}: {one_line(ending.error)[-300:]}".removesuffix(": ")

@@ -85,6 +85,8 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     proven: bool = False
     first_native_id: str | None = None
     gate: str | None = None
+    stand_in: int | None = None  # its job number, until it is released
+    stand_in_id: str | None = None
     ended: float | None = None
     files_total: int = 0
     files_done: int = 0
@@ -99,6 +101,10 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_over(self) -> bool:
         return self.state in ("complete", "failed", "cancelled")
+
+    @property
+    def outcome(self) -> ProjectState:
+        return "cancelled" if self.cancelled else "complete" if self.has_enough else "failed"
 
     @property
     def has_enough(self) -> bool:

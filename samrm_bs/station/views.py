@@ -21,6 +21,7 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
     admitted = sum(job.record.state == "admitted" for job in queued)
     return {
         "project": record.name,
+        "job": record.stand_in_id,
         "state": record.state,
         "note": record.note,
         "faulted": record.faulted and record.state == "paused",
@@ -97,6 +98,10 @@ def why(station: Station, record: ProjectRecord) -> list[str]:
         return lines + ([f"samrm recover {name} runs the remaining {counted(undone, 'file')}."] if undone else [])
     if project.trouble:
         lines.append(f"Trouble with the batch system: {project.trouble}")
+    if record.batch in station.books.leaking_gates:
+        lines.append(
+            f"[batch.{record.batch}] starts jobs behind shut gates, so they are held instead; see samrm doctor."
+        )
     if needs_agent(project) and not station.books.agents[record.uid].is_alive:
         lines.append("Its agent is not running, so no job is submitted or released. Any samrm command restarts it.")
     lines += _about_jobs(project)

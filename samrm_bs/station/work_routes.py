@@ -6,7 +6,7 @@ import time
 from aiohttp import web
 
 from samrm_bs.errors import NotFound
-from samrm_bs.protocol import AgentReport, Ending, Exchange, HookCall, Joining, Orders
+from samrm_bs.protocol import AgentReport, Download, Ending, Exchange, HookCall, Joining, Orders
 from samrm_bs.station import agents, leases, outcomes
 from samrm_bs.station.access import Access
 from samrm_bs.station.books import Job
@@ -28,6 +28,7 @@ class WorkRoutes:
             web.post("/v1/jobs/{job:[0-9]{1,18}}/join", self.join),
             web.post("/v1/jobs/{job:[0-9]{1,18}}/exchange", self.exchange),
             web.post("/v1/jobs/{job:[0-9]{1,18}}/leave", self.leave),
+            web.post("/v1/jobs/{job:[0-9]{1,18}}/file", self.file),
             web.get("/v1/agent/orders", self.orders),
             web.post("/v1/agent/reports", self.report),
             web.post("/v1/hooks", self.hook),
@@ -47,7 +48,8 @@ class WorkRoutes:
             {
                 "refusal": None,
                 "project": record.name,
-                "array_job": (record.first_native_id or "").partition(";")[0],
+                "array_job": (record.first_native_id or "").partition(".")[0],
+                "is_first": record.jobs_started == 1,
                 "shared": leases.whereabouts(self._books, record.shared),
                 "heartbeat_s": min(10.0, self._books.config.station.lease / 4),
             }
@@ -60,8 +62,13 @@ class WorkRoutes:
             raise NotFound("the station counts this job as ended")
         job.heard = time.monotonic()
         outcomes.apply_results(self._books, job, asked.results)
+        if asked.is_last:
+            job.watched = True
+            leases.dismiss(self._books, job, job.record.dismissal or "it has ended")
         if (lease := asked.lease) is None:
             self._station.settle()
+            if asked.is_last:
+                await self._gate_is_lowered(job)
             return reply({})
         leases.ask(self._books, job, lease, asked.startup_s)
         self._station.settle()
@@ -77,6 +84,10 @@ class WorkRoutes:
             self._station.settle()
         await self._gate_is_lowered(job)
         return reply({})
+
+    async def file(self, request: web.Request) -> web.FileResponse:
+        job = self._access.job(request)
+        return web.FileResponse(leases.served_copy(self._books, job, (await body(request, Download)).path), 1 << 20)
 
     async def _gate_is_lowered(self, job: Job) -> None:
         """In model ii, the resource that a leaving job gives back would start another with no data."""

@@ -1,27 +1,46 @@
 import contextlib
+import functools
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.slurm import Slurm
+from tests import cluster
 from tests.system.lab import Lab
 
 
 @contextlib.contextmanager
-def new_lab(slurm=None, model="i"):
+def new_lab(cluster=None, model="i"):
     folder = Path(tempfile.mkdtemp(prefix="samrm-lab-", dir="/tmp"))  # other users cannot enter pytest's folder
     folder.chmod(0o755)
-    with contextlib.closing(Lab(folder, slurm, model)) as lab:
+    with contextlib.closing(Lab(folder, cluster, model)) as lab:
         yield lab
     shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
-def slurm():
-    with Slurm() as cluster:
-        yield cluster
+def clusters():
+    """Start each kind of cluster when it is first asked for, by its name in tests.cluster.KINDS."""
+    with contextlib.ExitStack() as running:
+
+        @functools.cache
+        def started(name):
+            return cluster.new(name, started, running)
+
+        yield started
+
+
+@pytest.fixture(scope="session")
+def slurm(clusters):
+    return clusters("slurm")
+
+
+@pytest.fixture(params=cluster.TESTED)
+def site(request, clusters):
+    """A lab in model i for each adapter."""
+    with new_lab(clusters(request.param)) as made:
+        yield made
 
 
 @pytest.fixture

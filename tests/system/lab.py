@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
+
+from tests.cluster.base import until
 
 BIN = Path(sys.executable).parent
 TAPE_COMMAND = Path(__file__).with_name("tape_command.sh")
@@ -17,21 +19,14 @@ FILE_BYTES = 1000
 PROCESS = '[ "$(head -n 1 "$1")" = "${1##*/}" ] && echo "${1##*/}" >> "$HOME/processed"'
 
 
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
-
-
 class Lab:
-    def __init__(self, folder, slurm=None, model="i"):
-        self.folder, self.slurm, self.model, self.station = folder, slurm, model, None
-        self.prefix = list(slurm.prefix) if slurm else []
+    def __init__(self, folder, cluster=None, model="i"):
+        self.folder, self.cluster, self.model, self.station = folder, cluster, model, None
+        self.prefix = list(cluster.prefix) if cluster else []
         self.env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(folder), "LANG": "C.UTF-8"}
-        if slurm:
-            self.env["SLURM_CONF"] = str(slurm.conf)
+        if cluster:
+            self.env |= cluster.variables
+            self.env["PATH"] = ":".join([str(BIN), *cluster.folders, "/usr/bin:/bin"])
 
     def __truediv__(self, name):
         return self.folder / name
@@ -55,9 +50,10 @@ class Lab:
     def configure(self, cached_files=10, store=None, station="", batch="", extra="", poll="0.5s"):
         (self / "tape").mkdir(exist_ok=True)
         store = store or f'kind = "command"\nfetch = ["{TAPE_COMMAND}", "{self.folder}", "{{source}}", "{{dest}}"]'
+        section = self.cluster.section if self.cluster else 'adapter = "local"'
         (self / "station.toml").write_text(
             f'[station]\nstate_dir = "state"\n{station}\n'
-            f'[batch.farm]\nadapter = "{"slurm" if self.slurm else "local"}"\nmodel = "{self.model}"\n'
+            f'[batch.farm]\n{section}\nmodel = "{self.model}"\n'
             f'poll = "{poll}"\n{batch}\n[cache]\npath = "cache"\nsize = {cached_files * FILE_BYTES}\n'
             f'[stores.tape]\nroot = "tape"\n{store}\n{extra}\n'
         )
@@ -70,6 +66,19 @@ class Lab:
         until(lambda: self.station.poll() is not None or self.run("samrm", "status", code=None).returncode == 0)
         assert self.station.poll() is None, (self / "station.log").read_text()
         return self
+
+    def intercept(self, command, body):
+        """Put lines of shell before a native command, to inject a fault. They find the real one in $real."""
+        real = shutil.which(command, path=self.env["PATH"])
+        (self / "bin").mkdir(exist_ok=True)
+        self.script(f"bin/{command}", f'real={real}\n{body}\nexec "$real" "$@"')
+        self.env["PATH"] = f"{self / 'bin'}:{self.env['PATH']}"
+
+    def link(self, command):
+        """Install sam-submit under a native command's name."""
+        (self / "links").mkdir(exist_ok=True)
+        (self / "links" / command).symlink_to(BIN / "sam-submit")
+        self.env["PATH"] = f"{self / 'links'}:{self.env['PATH']}"
 
     def kill_station(self):
         self.station.kill()
@@ -128,12 +137,7 @@ class Lab:
             for process in self.processes():
                 with contextlib.suppress(psutil.Error):
                     process.kill()
-        if self.slurm:
-            if jobs := self.slurm.queue():
-                self.slurm.run("scancel", *jobs)
-            until(lambda: not self.slurm.queue())
-            for word in self.slurm.run("scontrol", "-o", "show", "reservations").split():
-                if word.startswith("ReservationName="):
-                    self.slurm.run("scontrol", "delete", word)
+        if self.cluster:
+            self.cluster.clear()
         for log in [*self.folder.rglob("station.log"), *self.folder.rglob("agent.log")]:
             assert "Traceback" not in log.read_text(), log.read_text()

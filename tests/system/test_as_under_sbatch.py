@@ -50,7 +50,7 @@ def test_slurm_records_the_programs_own_ending(slurm_lab, ending, recorded):
     lab = slurm_lab
     lab.files(1, "disk")
     lab.submit("--whole", "--attempts", 1, "--wait", lab.script("end", f"echo $SLURM_JOB_ID > id; {ending}"), code=1)
-    assert f"ExitCode={recorded}" in lab.slurm.run("scontrol", "show", "job", *lab.lines("id"))
+    assert f"ExitCode={recorded}" in lab.cluster.run("scontrol", "show", "job", *lab.lines("id"))
 
 
 @pytest.mark.parametrize("reach", ["--batch", "--full"])
@@ -63,7 +63,7 @@ def test_a_signal_arrives_exactly_once(slurm_lab, reach):
     )
     project = lab.submit("--each", lab.script("listen", body, f"#!{sys.executable}"))["project"]
     until((lab / "started").exists)
-    lab.slurm.run("scancel", reach, "--signal=USR1", *lab.slurm.queue("--states=running"))
+    lab.cluster.run("scancel", reach, "--signal=USR1", *lab.cluster.queue("--states=running"))
     until(lambda: lab.lines("got"))
     (lab / "go").touch()
     lab.wait(project)
@@ -76,7 +76,7 @@ def test_a_program_that_traps_term_and_exits_0_is_not_done(slurm_lab):
     script = lab.script("trap", f"trap 'echo trapped >> seen; touch go; exit 0' TERM; {WAIT_FOR_GO}; echo ran >> seen")
     project = lab.submit("--whole", "--attempts", 1, script)["project"]
     until((lab / "started").exists)
-    lab.slurm.run("scancel", *lab.slurm.queue("--states=running"))
+    lab.cluster.run("scancel", *lab.cluster.queue("--states=running"))
     assert lab.wait(project)["jobs"]["started"] == 2
     assert lab.lines("seen") == ["ran", "trapped"]
 

@@ -39,9 +39,9 @@ def test_a_dataset_larger_than_the_cache(any_lab):
     tapes = [list(group) for _, group in itertools.groupby(sources, key=lambda path: path.parent)]
     assert len(tapes) == 10
     assert all(tape == sorted(tape) for tape in tapes)
-    if lab.slurm:
-        assert lab.slurm.queue() == []
-        assert "samrm" not in lab.slurm.run("scontrol", "show", "reservations")
+    if lab.cluster:
+        assert lab.cluster.queue() == []
+        assert "samrm" not in lab.cluster.run("scontrol", "show", "reservations")
 
 
 def test_no_job_starts_while_the_tape_is_busy(any_lab):
@@ -49,9 +49,9 @@ def test_no_job_starts_while_the_tape_is_busy(any_lab):
     paths = lab.files(6)
     (lab / "tape.stalled").touch()
     project = lab.submit("--jobs", 3, "--each", "--", lab.script("process", PROCESS), "{}")["project"]
-    if lab.slurm:
+    if lab.cluster:
         waiting = ["PENDING JobHeldUser" if lab.model == "i" else "PENDING Licenses"] * 3
-        until(lambda: lab.slurm.queue(shape="%T %r") == waiting)
+        until(lambda: lab.cluster.queue(shape="%T %r") == waiting)
     time.sleep(2)
     assert not list(lab.folder.glob("*.out"))
     assert re.search(r"From tape V0 \(tape\): \d files requested", lab.why(project))

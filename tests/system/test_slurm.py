@@ -14,16 +14,10 @@ from tests.system.lab import PROCESS, until
 from tests.system.test_steering import slow_project
 
 
-def intercept(lab, command, body):
-    (lab / "bin").mkdir(exist_ok=True)
-    lab.script(f"bin/{command}", f'{body}\nexec /usr/bin/{command} "$@"')
-    lab.env["PATH"] = f"{lab / 'bin'}:{lab.env['PATH']}"
-
-
 def test_in_model_ii_slurm_decides_and_nothing_is_held_or_released(gated_lab):
     lab = gated_lab
-    intercept(lab, "scontrol", 'echo "$1" >> "$HOME/verbs"')
-    intercept(lab, "sbatch", 'echo "$*" >> "$HOME/submissions"')
+    lab.intercept("scontrol", 'echo "$1" >> "$HOME/verbs"')
+    lab.intercept("sbatch", 'echo "$*" >> "$HOME/submissions"')
     lab.configure(cached_files=2).start()
     (lab / "tape.stalled").touch()
     paths = lab.files(8)
@@ -32,8 +26,8 @@ def test_in_model_ii_slurm_decides_and_nothing_is_held_or_released(gated_lab):
     project = lab.submit("--jobs", 4, "--each", script, "{}")["project"]
     (lab / "tape.stalled").unlink()
     two_files_two_jobs = ["PENDING Licenses"] * 2 + ["RUNNING None"] * 2
-    until(lambda: sorted(lab.slurm.queue(shape="%T %r")) == two_files_two_jobs)
-    assert set(lab.slurm.queue(shape="%W")) == {"matlab:1,ds0,cache_gb:1"}
+    until(lambda: sorted(lab.cluster.queue(shape="%T %r")) == two_files_two_jobs)
+    assert set(lab.cluster.queue(shape="%W")) == {"matlab:1,ds0,cache_gb:1"}
     (lab / "slow").unlink()
     lab.wait(project)
     assert lab.lines() == [path.name for path in paths]
@@ -45,7 +39,7 @@ def test_model_ii_without_its_licenses_says_what_to_add(gated_lab):
     lab = gated_lab.configure(batch='gate_prefix = "gate"').start()
     lab.files(1)
     assert "gate0:100000" in lab.run("sam-submit", "--dataset", "tape", "--each", "--", "true", code=1).stderr
-    assert lab.slurm.queue() == []
+    assert lab.cluster.queue() == []
 
 
 def test_a_job_released_by_its_user_is_turned_away(slurm_lab):
@@ -53,9 +47,9 @@ def test_a_job_released_by_its_user_is_turned_away(slurm_lab):
     lab.files(1)
     (lab / "tape.stalled").touch()
     project = lab.submit("--whole", "--", "touch", "ran")["project"]
-    (job,) = lab.slurm.queue()
-    lab.slurm.run("scontrol", "release", job)
-    until(lambda: job not in lab.slurm.queue())
+    (job,) = lab.cluster.queue()
+    lab.cluster.run("scontrol", "release", job)
+    until(lambda: job not in lab.cluster.queue())
     assert not (lab / "ran").exists()
     (lab / "tape.stalled").unlink()
     lab.wait(project)
@@ -64,7 +58,7 @@ def test_a_job_released_by_its_user_is_turned_away(slurm_lab):
 def test_a_submit_limit_is_temporary(slurm_lab):
     lab = slurm_lab
     words = "sbatch: error: QOSMaxSubmitJobPerUserLimit"
-    intercept(lab, "sbatch", f'[ $(squeue -h | wc -l) -lt $(cat "$HOME/limit") ] || {{ echo "{words}" >&2; exit 1; }}')
+    lab.intercept("sbatch", f'[ $(squeue -h | wc -l) -lt $(cat "$HOME/limit") ] || {{ echo "{words}" >&2; exit 1; }}')
     lab.configure(cached_files=4).start()
     paths = lab.files(20)
     (lab / "limit").write_text("0")
@@ -88,8 +82,8 @@ def test_a_really_full_queue_is_temporary():
 def test_a_submit_that_times_out_but_succeeded_is_not_repeated(slurm_lab):
     lab = slurm_lab
     timeout = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
-    intercept(
-        lab, "sbatch", f'[ $1 = --test-only ] || {{ /usr/bin/sbatch "$@" >> accepted; echo "{timeout}" >&2; exit 1; }}'
+    lab.intercept(
+        "sbatch", f'[ $1 = --test-only ] || {{ /usr/bin/sbatch "$@" >> accepted; echo "{timeout}" >&2; exit 1; }}'
     )
     paths = lab.files(2, "disk")
     lab.submit("--jobs", 1, "--wait", lab.script("one", "samrm next >> seen; samrm release"))
@@ -100,7 +94,7 @@ def test_a_submit_that_times_out_but_succeeded_is_not_repeated(slurm_lab):
 def test_a_job_missing_from_polls_keeps_its_file_and_an_outage_is_shown(slurm_lab):
     lab = slurm_lab
     down = 'echo "slurm_load_jobs error: Unable to contact slurm controller" >&2; exit 1'
-    intercept(lab, "squeue", f'[ -e "$HOME/empty" ] && exit 0; [ -e "$HOME/down" ] && {{ {down}; }}')
+    lab.intercept("squeue", f'[ -e "$HOME/empty" ] && exit 0; [ -e "$HOME/down" ] && {{ {down}; }}')
     project, names = slow_project(lab.configure().start(), files=3, jobs=1)
     (lab / "empty").touch()
     time.sleep(3)
@@ -183,23 +177,23 @@ def test_workers_on_another_network_with_no_configuration_and_no_right_to_submit
 def test_a_job_that_must_wait_for_drained_nodes_is_accepted(slurm_lab):
     lab = slurm_lab
     lab.files(2, "disk")
-    lab.slurm.run("scontrol", "update", "NodeName=n1,n2", "State=drain", "Reason=maintenance")
+    lab.cluster.run("scontrol", "update", "NodeName=n1,n2", "State=drain", "Reason=maintenance")
     try:
         project = lab.submit("--jobs", 1, "--each", "--", "true")["project"]
         until(lambda: "in the batch system's queue (" in lab.why(project))
     finally:
-        lab.slurm.run("scontrol", "update", "NodeName=n1,n2", "State=resume")
+        lab.cluster.run("scontrol", "update", "NodeName=n1,n2", "State=resume")
     lab.wait(project)
 
 
 def test_a_requeued_job_does_not_keep_its_project_from_ending(gated_lab):
     lab = gated_lab.configure().start()
     project, names = slow_project(lab, "--requeue", files=1, jobs=1)
-    lab.slurm.run("scontrol", "requeuehold", *lab.slurm.queue("--states=running"))
+    lab.cluster.run("scontrol", "requeuehold", *lab.cluster.queue("--states=running"))
     until(lambda: lab.status(project)["jobs"]["started"] == 2)
     (lab / "slow").unlink()
     lab.wait(project)
-    assert (lab.lines(), lab.slurm.queue()) == (names, [])
+    assert (lab.lines(), lab.cluster.queue()) == (names, [])
 
 
 @pytest.mark.parametrize("kill", ["yes", "no"])

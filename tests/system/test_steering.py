@@ -94,7 +94,7 @@ def test_cancel_leaves_no_job_and_recover_finishes(any_lab):
     project, names = slow_project(lab)
     assert lab.samrm("cancel", project)["state"] == "cancelled"
     assert not lab.processes("0.05")
-    assert not lab.slurm or lab.slurm.queue() == []
+    assert not lab.cluster or lab.cluster.queue() == []
     assert lab.samrm("status")["cache"]["pinned"] == 0
     (lab / "slow").unlink()
     lab.samrm("recover", project, "--wait")

@@ -1,46 +1,45 @@
-"""Scripts and command lines. The cases in slurm_scripts.jsonl are model-written and model-labelled."""
+"""Our options, and Slurm's words."""
 
 import contextlib
-import json
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samrm_bs.adapters.slurm import PHRASES, parse_job_id, parse_queue
+from samrm_bs.adapters.slurm import PHRASES, in_ranges
+from samrm_bs.adapters.slurm_queue import parse_queue
+from samrm_bs.batch.commands import new_id
 from samrm_bs.batch.interface import Busy, Down, Refused, Unclear
 from samrm_bs.errors import SamError
-from samrm_bs.jobspec import log_names
-from samrm_bs.jobspec.options import OPTIONS, split_words
-from samrm_bs.jobspec.request import Program, combine
-from samrm_bs.jobspec.script import Script
-from samrm_bs.jobspec.slurm_meaning import parse_array, parse_time
-from samrm_bs.jobspec.slurm_syntax import TAKES_VALUE, quote_directive, split_directive
+from samrm_bs.jobspec import options
+from samrm_bs.jobspec.dialects.base import Origin
+from samrm_bs.jobspec.dialects.slurm import DIALECT
+from samrm_bs.jobspec.dialects.slurm_meaning import parse_array, parse_time
+from samrm_bs.jobspec.dialects.slurm_surroundings import template
+from samrm_bs.jobspec.dialects.slurm_syntax import TAKES_VALUE, quote_directive, split_directive
+from samrm_bs.jobspec.model import Program, Script
+from samrm_bs.jobspec.options import OPTIONS
+from samrm_bs.jobspec.request import combine
 from samrm_bs.shell_code import with_placeholders_as_variables
 
-CASES = [json.loads(line) for line in Path(__file__).with_name("slurm_scripts.jsonl").read_text().splitlines()]
 one_line = st.text(st.characters(exclude_characters="\n\0", codec="utf-8"))
+
+
+def split_words(words):
+    return options.split_words(words, DIALECT)
 
 
 def understand(header, *typed, env=None):
     words = split_words(typed)
-    return combine(Program(Script("job", f"#!/bin/sh\n{header}\ntrue\n"), []), words.ours, words.native, env or {})
-
-
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_scripts_as_people_type_them(case, tmp_path):
-    (tmp_path / "job").write_bytes(case["script"].encode())
-    command = [Path(sys.executable).with_name("sam-submit"), "--dry-run", "--json", *case["argv"], "job"]
-    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    if case.get("reject"):
-        assert ran.returncode == 1
-        assert case["names"] in ran.stderr
-    else:
-        spec = json.loads(ran.stdout)["spec"]
-        assert {key: spec[key] for key in case["expect"]} == case["expect"]
+    return combine(
+        Program(Script("job", f"#!/bin/sh\n{header}\ntrue\n"), []),
+        words.ours,
+        words.native,
+        DIALECT,
+        "slurm",
+        env or {},
+    )
 
 
 def test_the_command_line_beats_the_environment_which_beats_the_script():
@@ -53,7 +52,7 @@ def test_the_command_line_beats_the_environment_which_beats_the_script():
 def test_native_options_pass_through_whether_known_or_not():
     words = split_words(["-Hc2", "--part", "x", "--exclusive", "--site-flag", "--site-key", "v", "--each", __file__])
     native = ["--hold", "--cpus-per-task=2", "--partition=x", "--exclusive", "--site-flag", "--site-key=v"]
-    assert (list(map(str, words.native)), words.ours, words.rest) == (native, {"each": True}, [__file__])
+    assert (list(map(DIALECT.shown, words.native)), words.ours, words.rest) == (native, {"each": True}, [__file__])
     assert split_words(["--site-flag", __file__, "-x"]).rest == [__file__, "-x"]
 
 
@@ -68,7 +67,6 @@ def test_comments_are_not_our_directives():
         ("#SBATCH -J 'open", "quote ' is not closed"),
         ("#SBATCH --mem = 4G", "'4G' is not an option"),
         ("#SBATCH --array=1-999999999", "limit of 5,000,000"),
-        ("#PBS -l walltime=1:00:00", "#PBS"),
         ("#SAM --each", "--each needs a --dataset"),
     ],
 )
@@ -106,9 +104,9 @@ def test_an_array_is_the_union_of_its_ranges(ranges):
 
 @given(one_line)
 def test_a_log_name_keeps_the_jobs_name_as_text(name):
-    facts = {"job": "12", "name": f"n{name}", "user": "u", "host": "h", "array": ("10", 3)}
-    assert log_names.expand("%x-%A_%3a%%.%j", **facts) == f"n{name}-10_003%.12"
-    assert log_names.expand("%j.out", **facts) == "12_3.out"
+    origin, facts = Origin("/", {}, "u", "h", f"n{name}"), {"job": "12", "array_job": "10", "index": 3, "task": "12_3"}
+    assert template("%x-%A_%3a%%.%j{}", origin, True).format(**facts) == f"n{name}-10_003%.12{{}}"
+    assert template("%j.out", origin, True).format(**facts) == "12_3.out"
 
 
 @given(st.text("ab $(`'\"\\;*\n", min_size=1), st.sampled_from(["{}", '"{}"', "'{}'", '"$(printf %s. {})"', "\\''{}'"]))
@@ -123,18 +121,32 @@ def test_a_name_in_shell_code_stays_a_name(name, spelling):
     [("12\n", "12"), ("12;b\n", "12;b"), ("Submitted batch job 12 on cluster b\n", "12;b"), ("Quota 99 %\n12\n", "12")],
 )
 def test_job_ids_as_sites_print_them(output, native_id):
-    assert parse_job_id(output) == native_id
+    assert DIALECT.job_id(output) == native_id
 
 
 def test_success_without_an_id_is_unclear():
     with pytest.raises(Unclear):
-        parse_job_id("Welcome, you have 7 jobs\n")
+        new_id(DIALECT.job_id("Welcome, you have 7 jobs\n"), "")
+
+
+@pytest.mark.parametrize(
+    ("row", "tasks"), [("7_[3-9%2]", range(3, 10)), ("7_[1-4,8,10-12]", [1, 2, 3, 4, 8, 10, 11, 12])]
+)
+def test_tasks_that_share_a_row_have_a_state_each(row, tasks):
+    jobs = parse_queue(f"{row}|PENDING|0|0|5:00|JobHeldUser|/spool/samrm-0a-100\n")
+    assert [(job.native_id, job.tag) for job in jobs] == [(f"7_{n}", f"samrm-0a-{100 + n}") for n in tasks]
+
+
+@given(st.sets(st.integers(0, 50), min_size=1))
+def test_tasks_named_in_ranges_are_the_same_tasks(tasks):
+    plain, ranges = in_ranges(["5", *(f"7_{task}" for task in tasks)])
+    assert (plain, parse_array(ranges.removeprefix("7_"))[0]) == ("5", sorted(tasks))
 
 
 @given(st.text(), one_line)
 def test_other_jobs_cannot_confuse_the_poll(noise, reason):
-    ours = f"7|PENDING|0|1-00:00:00|x{reason}|/home/a|b/samrm-0a-3"
-    *_, job = parse_queue(f"6|RUNNING|0|5:00|None|{noise}\n{ours}\n")
+    ours = f"7|PENDING|0|0|1-00:00:00|x{reason}|/home/a|b/samrm-0a-3"
+    *_, job = parse_queue(f"6|RUNNING|0|0|5:00|None|{noise}\n{ours}\n")
     assert (job.tag, job.native_id, job.state, job.time_limit_s) == ("samrm-0a-3", "7", "queued", 86400)
 
 

@@ -5,6 +5,7 @@ import re
 from collections import deque
 
 from samrm_bs.errors import SamError
+from samrm_bs.jobspec.dialects.base import value_of
 from samrm_bs.jobspec.model import NativeOption
 
 # The options of sbatch 22.05 to 26.11, by whether they take a value. Others pass through as well.
@@ -29,7 +30,6 @@ _ENTRIES = [
 TAKES_VALUE = {f"--{name}": takes for name, _, takes in _ENTRIES}
 _LONG_FOR = {letter: f"--{name}" for name, letter, _ in _ENTRIES if letter}
 _ALIASES = {"--tasks-per-node": "--ntasks-per-node", "--cluster": "--clusters"}
-_PASTED_DASHES = re.compile("^(?:[\u2013\u2014\u2212]-?|-[\u2013\u2014\u2212])")
 
 
 def split_directive(text: str) -> list[str]:
@@ -62,12 +62,10 @@ def quote_directive(word: str) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
 
 
-def with_plain_dashes(word: str) -> str:
-    """Undo what a word processor or a web page does to the dashes of an option."""
-    rest = _PASTED_DASHES.sub("", word)
-    if rest == word:
-        return word
-    return ("-" if len(rest) == 1 or rest[:1].isupper() else "--") + rest
+def word(option: NativeOption) -> str:
+    if option.value is None:
+        return option.flag
+    return f"{option.flag}={option.value}" if option.flag.startswith("--") else option.flag + option.value
 
 
 def take_options(words: deque[str]) -> list[NativeOption]:
@@ -84,7 +82,7 @@ def take_options(words: deque[str]) -> list[NativeOption]:
         # An option from a site's plugin or a newer Slurm: what follows is its value, unless it is the script.
         takes_value = bool(words) and not words[0].startswith("-") and not os.path.isfile(words[0])
     if not equals and takes_value:
-        value = _value_of(word, words)
+        value = value_of(word, words)
     return [NativeOption(_ALIASES.get(flag, flag), value if equals or takes_value else None)]
 
 
@@ -95,12 +93,6 @@ def _take_short(word: str, words: deque[str]) -> list[NativeOption]:
         if flag is None or (flag == "--no-kill" and rest):
             return [*options, NativeOption(flag or f"-{letter}", rest or None)]
         if TAKES_VALUE[flag]:
-            return [*options, NativeOption(flag, rest or _value_of(word, words))]
+            return [*options, NativeOption(flag, rest or value_of(word, words))]
         options.append(NativeOption(flag))
     return options
-
-
-def _value_of(option: str, words: deque[str]) -> str:
-    if not words:
-        raise SamError(f"{option} needs a value")
-    return words.popleft()

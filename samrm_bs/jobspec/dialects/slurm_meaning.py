@@ -1,20 +1,50 @@
 """What sbatch's options mean, as far as we need to know."""
 
+import contextlib
 import math
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from samrm_bs.errors import SamError
-from samrm_bs.jobspec.model import JobSpec, NativeOption
-from samrm_bs.protocol import MOST_FILES
+from samrm_bs.jobspec.dialects.slurm_syntax import word
+from samrm_bs.jobspec.dialects.values import indexes_of, parsed, times
+from samrm_bs.jobspec.model import Condition, Dependency, JobSpec, MailEvent, NativeOption
 
 T = TypeVar("T")
+OPTION_FOR = {
+    "queue": ("--partition",),
+    "account": ("--account",),
+    "cpus": ("--cpus-per-task", "--ntasks", "--ntasks-per-node"),
+    "tasks": ("--ntasks", "--ntasks-per-node"),
+    "nodes": ("--nodes",),
+    "memory_mib": ("--mem", "--mem-per-cpu"),
+    "walltime_s": ("--time",),
+    "gpus": ("--gpus", "--gpus-per-task", "--gpus-per-node", "--gres"),
+    "exclusive": ("--exclusive",),
+    "begin_at": ("--begin",),
+    "dependencies": ("--dependency",),
+    "mail_to": ("--mail-user",),
+    "mail_events": ("--mail-type",),
+}
+DEPENDENCY: dict[Condition, str] = {"start": "after", "end": "afterany", "success": "afterok", "failure": "afternotok"}
+_MAIL: dict[str, list[MailEvent]] = {
+    "NONE": [],
+    "BEGIN": ["begin"],
+    "END": ["end"],
+    "FAIL": ["fail"],
+    "ALL": ["begin", "end", "fail"],
+}
+# sam-submit and the job wrapper do what these ask for, on any batch system. A lost job is always replaced.
+_DONE_BY_US = """--array --chdir --error --export --hold --input --job-name --no-requeue --open-mode --output
+    --parsable --quiet --requeue --test-only --verbose --wait"""
+_PORTABLE = {*_DONE_BY_US.split(), *(flag for flags in OPTION_FOR.values() for flag in flags)}
 _VARIABLES = {
     "SBATCH_ACCOUNT": "--account",
     "SBATCH_ARRAY_INX": "--array",
     "SBATCH_CLUSTERS": "--clusters",
     "SBATCH_ERROR": "--error",
+    "SBATCH_EXPORT": "--export",
     "SBATCH_JOB_NAME": "--job-name",
     "SBATCH_OPEN_MODE": "--open-mode",
     "SBATCH_OUTPUT": "--output",
@@ -40,23 +70,20 @@ def describe(directives: list[NativeOption], arguments: list[NativeOption], env:
     values = settled(directives, arguments, env)
 
     def read(flag: str, parse: Callable[[str], T]) -> T | None:
-        try:
-            return parse(values[flag]) if flag in values else None
-        except ValueError as error:
-            raise SamError(f"{flag}: {values[flag]!r} is not {error}") from None
+        return parsed(flag, values.get(flag), parse)
 
     nodes, cpus_per_task = read("--nodes", _count), read("--cpus-per-task", _count)
     tasks_per_node = read("--ntasks-per-node", _count)
     tasks = read("--ntasks", _count) or (tasks_per_node and tasks_per_node * (nodes or 1))
     task_count = tasks or nodes or 1
     cpus = task_count * (cpus_per_task or 1) if tasks or cpus_per_task else None
-    memory = _times(read("--mem", _mebibytes), nodes or 1) or _times(
+    memory = times(read("--mem", _mebibytes), nodes or 1) or times(
         read("--mem-per-cpu", _mebibytes), cpus or task_count
     )
     gpus = (
         read("--gpus", _gpus)
-        or _times(read("--gpus-per-task", _gpus), task_count)
-        or _times(read("--gpus-per-node", _gpus) or read("--gres", _gres_gpus), nodes or 1)
+        or times(read("--gpus-per-task", _gpus), task_count)
+        or times(read("--gpus-per-node", _gpus) or read("--gres", _gres_gpus), nodes or 1)
     )
     array, array_limit = read("--array", parse_array) or (None, None)
     return JobSpec(
@@ -65,21 +92,72 @@ def describe(directives: list[NativeOption], arguments: list[NativeOption], env:
         queue=values.get("--partition"),
         account=values.get("--account"),
         cpus=cpus,
+        tasks=tasks,
         nodes=nodes,
         memory_mib=memory,
         walltime_s=read("--time", parse_time),
         gpus=gpus,
+        exclusive="--exclusive" in values,
         array=array,
         array_limit=array_limit,
         hold="--hold" in values,
+        begin_at=_moment(values.get("--begin", "")),
+        dependencies=_dependencies(values.get("--dependency", "")) or [],
+        is_dependent="--dependency" in values,
+        mail_to=values.get("--mail-user"),
+        mail_events=sorted(
+            {e for kind in values.get("--mail-type", "").split(",") for e in _MAIL.get(kind.upper(), [])}
+        ),
         stdout=values.get("--output"),
         stderr=values.get("--error"),
         join_output=values.get("--error") in (None, values.get("--output")),
-        append_output=values.get("--open-mode", "").startswith("a"),
         directory=values.get("--chdir"),
+        wait="--wait" in values,
+        terse="--parsable" in values,
+        quiet="--quiet" in values,
+        test_only="--test-only" in values,
+        unportable=[word(NativeOption(f, v or None)) for f, v in values.items() if not _is_portable(f, v)],
+        not_for_projects=["a heterogeneous job (hetjob)"] * ("hetjob" in values),
         directives=directives,
         arguments=arguments,
     )
+
+
+def _is_portable(flag: str, value: str) -> bool:
+    if flag in OPTION_FOR["gpus"]:  # a kind of GPU is a name of this site
+        return bool(re.fullmatch(r"(gres[:/])?gpu(:[0-9]+)?" if flag == "--gres" else "[0-9]+", value))
+    checks: dict[str, Callable[[], object]] = {
+        "--begin": lambda: _moment(value),
+        "--dependency": lambda: _dependencies(value) is not None,
+        "--exclusive": lambda: not value,
+        "--mail-type": lambda: set(value.upper().split(",")) <= _MAIL.keys(),
+        "--mem": lambda: _mebibytes(value),  # 0 is all of a node's
+        "--partition": lambda: "," not in value,
+    }
+    return bool(checks[flag]()) if flag in checks else flag in _PORTABLE
+
+
+def _dependencies(text: str) -> list[Dependency] | None:
+    """Return None for the kinds that only Slurm has."""
+    found = []
+    for part in filter(None, text.split(",")):
+        kind, *jobs = part.split(":") if ":" in part else ("afterany", part)
+        after = next((after for after, name in DEPENDENCY.items() if name == kind), None)
+        if after is None or not all(re.fullmatch(r"[0-9]+(\.[\w.-]+)?", job) for job in jobs):
+            return None
+        found += [Dependency(after, job) for job in jobs]
+    return found
+
+
+def _moment(text: str) -> int | None:
+    """Read the plain forms of --begin. Slurm itself reads the others."""
+    if match := re.fullmatch(r"now(?:\+([0-9]{1,9})(?:(second|minute|hour|day|week)s?)?)?", text.lower()):
+        unit = {"minute": 60, "hour": 3600, "day": 86400, "week": 604800}.get(match[2], 1)
+        return int(time.time()) + int(match[1] or 0) * unit
+    for shape in ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d") if text else ():
+        with contextlib.suppress(ValueError, OverflowError):
+            return int(time.mktime(time.strptime(text, shape)))
+    return None
 
 
 def parse_time(text: str) -> int | None:
@@ -97,22 +175,14 @@ def parse_time(text: str) -> int | None:
 
 def parse_array(text: str) -> tuple[list[int], int | None]:
     ranges, percent, limit = text.partition("%")
-    indexes: set[int] = set()
-    listed = 0
+    spans = []
     for part in ranges.strip("[]").split(","):
         match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::0*([1-9][0-9]{0,8}))?)?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)) if match else None
         if not span or (percent and not re.fullmatch("[0-9]{1,9}", limit)):
             raise ValueError("an array; write one like 1-100, 0,3,10-20:5 or 1-100%8")
-        listed += len(span)
-        if listed > MOST_FILES:
-            raise ValueError(f"within the limit of {MOST_FILES:,} indexes")
-        indexes.update(span)
-    return sorted(indexes), int(limit or 0) or None
-
-
-def _times(amount: int | None, factor: int) -> int | None:
-    return amount * factor if amount else None
+        spans.append(span)
+    return indexes_of(spans), int(limit or 0) or None
 
 
 def _count(text: str) -> int:

@@ -1,0 +1,92 @@
+"""The subcommands with which an administrator sets up and checks a batch system. Each imports late."""
+
+import json
+import os
+
+import click
+
+from samrm_bs import places
+from samrm_bs.cli.answers import json_option
+from samrm_bs.cli.site_commands import config_option
+from samrm_bs.client.station import StationClient
+from samrm_bs.errors import SamError, suggestion
+
+adapter_option = click.option("--adapter", metavar="NAME", help="A [batch.NAME] section or an adapter.")
+queue_option = click.option("--queue", help="For the trial jobs.")
+account_option = click.option("--account", help="For the trial jobs.")
+patience_option = click.option(
+    "--patience", type=click.FloatRange(1), default=600, metavar="SECONDS", help="How long a job may take to start."
+)
+
+
+@click.command()
+@click.argument("checks", nargs=-1)
+@adapter_option
+@queue_option
+@account_option
+@patience_option
+@click.option("--still", type=click.FloatRange(0), default=3, metavar="SECONDS", help="How long a held job is watched.")
+@click.option("--stop", metavar="COMMAND", help="Stops the scheduler, for the check scheduler-down.")
+@click.option("--start", metavar="COMMAND", help="Starts it again.")
+@config_option
+@json_option
+def contract(
+    checks: tuple[str, ...],
+    adapter: str | None,
+    queue: str | None,
+    account: str | None,
+    patience: float,
+    still: float,
+    stop: str | None,
+    start: str | None,
+    as_json: bool,
+) -> int:
+    """Check with about 60 tiny jobs that an adapter and a cluster do all that is asked of them.
+
+    Example: samrm contract --queue short submit cancel
+    """
+    from samrm_bs.batch.choice import choose_batch
+    from samrm_bs.config import load_config
+    from samrm_bs.contract.checks import CHECKS
+    from samrm_bs.contract.suite import run_check
+    from samrm_bs.contract.trial import Site
+
+    if unknown := [name for name in checks if name not in CHECKS]:
+        raise SamError(f"there is no check {unknown[0]!r}{suggestion(unknown[0], CHECKS)}")
+    _, settings = choose_batch(load_config(places.find_config()), adapter, os.environ)
+    site = Site(
+        settings=settings, queue=queue, account=account, patience=patience, still_s=still, stop=stop, start=start
+    )
+    verdicts = []
+    for name in checks or CHECKS:
+        verdicts.append(verdict := run_check(name, site))
+        if not as_json:
+            print(f"{verdict.outcome:<8}{name:<18}{verdict.seconds:>6} s  {verdict.detail}".rstrip(), flush=True)
+    if as_json:
+        print(json.dumps({"checks": [verdict._asdict() for verdict in verdicts]}))
+    return int(any(verdict.outcome == "failed" for verdict in verdicts))
+
+
+@click.command()
+@click.argument("system")
+@click.argument("folder")
+@config_option
+def hooks(system: str, folder: str) -> None:
+    """Write the site's prologue and epilogue scripts to FOLDER, and say how to install them.
+
+    SYSTEM is a [batch.NAME] section or an adapter. Example: samrm hooks sge /etc/samrm/hooks
+    """
+    from samrm_bs.batch.choice import adapter_class, choose_batch
+    from samrm_bs.client.site_hooks import write_hooks
+    from samrm_bs.config import load_config
+
+    _, settings = choose_batch(load_config(places.find_config()), system, os.environ)
+    kind = adapter_class(settings.adapter).hooks
+    if kind is None:
+        raise SamError(f"the {settings.adapter} adapter has no hooks")
+    client = StationClient()
+    client.identify()
+    print(write_hooks(kind, client.state_dir, folder))
+
+
+COMMANDS = [contract, hooks]

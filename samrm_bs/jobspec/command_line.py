@@ -1,0 +1,127 @@
+"""Read sam-submit's command line. Its dialect depends on the script, and finding the script on the dialect."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from samrm_bs.errors import SamError
+from samrm_bs.jobspec import dialects
+from samrm_bs.jobspec.dialects.base import Dialect
+from samrm_bs.jobspec.model import Program
+from samrm_bs.jobspec.options import ABOUT_US, Words, split_words
+from samrm_bs.jobspec.request import Request, combine
+from samrm_bs.jobspec.script import our_directives, read_script, recognised
+
+SiteDialect = Callable[[str | None], str | None]  # given --adapter, the dialect that its batch system speaks
+WITHOUT_BATCH_SYSTEM = "slurm"
+
+
+class AboutUs(Exception):
+    """The user asks for help or the version, and for no job."""
+
+
+class _Reading(NamedTuple):
+    dialect: Dialect
+    words: Words
+
+
+def read_request(given: list[str], called_as: str, site_dialect: SiteDialect, env: Mapping[str, str]) -> Request:
+    linked = [name for name, (command, _) in dialects.KNOWN.items() if command == called_as]
+    asked = _peek(given, "--dialect").lower()
+    if asked in dialects.KNOWN:
+        first, others = asked, []
+    else:
+        others = linked or list(dialects.KNOWN)
+        site = site_dialect(_peek(given, "--adapter") or None)
+        first = site if site in others else others[0]
+    reading = _find_script(given, first, others)
+    if about := [option.flag for option in reading.words.native if option.flag in ABOUT_US]:
+        raise AboutUs(about[0])
+    program = named_program(reading.words, reading.dialect) or Program(read_script(None), [])
+    notices: list[str] = []
+    ours = (our_directives(program.script, notices) if program.script else {}) | reading.words.ours
+    chosen = ours.get("dialect")
+    if chosen is None:
+        site = site_dialect(ours.get("adapter"))
+        default = site or WITHOUT_BATCH_SYSTEM
+        default = default if not linked or default in linked else reading.dialect.name
+        chosen, *unread = (recognised(program.script, site or default) if program.script else []) or [default]
+        notices += [f"{program.name} is read as a script for {chosen}; its lines for {n} are not" for n in unread]
+    if not linked or chosen in linked:
+        reading = _read_again(given, reading, dialects.named(chosen), env)
+    request = combine(program, reading.words.ours, reading.words.native, reading.dialect, chosen, env)
+    request.notices[:] = dict.fromkeys([*notices, *request.notices])
+    return request
+
+
+def named_program(words: Words, dialect: Dialect) -> Program | None:
+    if words.is_command and not any(words.rest[:1]):
+        raise SamError("no command follows --")
+    special = dialect.program(words.native, words.rest)
+    if words.is_command:
+        return Program(None, words.rest)
+    if special or not words.rest:
+        return special
+    return Program(read_script(None if words.rest[0] == "-" else words.rest[0]), words.rest[1:])
+
+
+def _peek(given: list[str], flag: str) -> str:
+    """Find an option's value before the native options can be told from theirs."""
+    for word, following in zip(given, [*given[1:], ""], strict=False):
+        if word == "--":
+            break
+        if word.partition("=")[0] == flag:
+            is_before_script = not any(map(_looks_like_script, given[: given.index(word)]))
+            return (word.partition("=")[2] or following) if is_before_script else ""
+    return ""
+
+
+def _looks_like_script(word: str) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(word):
+            with open(word, "rb") as file:
+                return file.read(2) == b"#!"
+    return False
+
+
+def _find_script(given: list[str], first: str, others: list[str]) -> _Reading:
+    """Split by the first dialect, unless that finds no program and another finds a script of its own."""
+    failure = None
+    try:
+        reading = _Reading(dialects.named(first), split_words(given, dialects.named(first)))
+        words = reading.words
+        if words.is_command or not words.native or (words.rest and os.path.exists(words.rest[0])):
+            return reading
+        if not words.rest and not os.path.isfile(given[-1]):
+            return reading
+    except SamError as error:
+        failure = error
+    for name in others:
+        with contextlib.suppress(SamError):
+            other = split_words(given, dialects.named(name))
+            has_other_program = failure or reading.words.rest or other.rest
+            if name != first and has_other_program and not other.is_command and _has_own_script(other, name, given):
+                return _Reading(dialects.named(name), other)
+    if failure:
+        raise failure
+    return reading
+
+
+def _has_own_script(words: Words, name: str, given: list[str]) -> bool:
+    if not words.rest and _looks_like_script(given[-1]):
+        return False
+    return name in recognised(read_script(words.rest[0] if words.rest else None), name)
+
+
+def _read_again(given: list[str], reading: _Reading, dialect: Dialect, env: Mapping[str, str]) -> _Reading:
+    """Prefer the script's dialect for the typed options, if they make sense in it and name the same program."""
+    if dialect is reading.dialect or not reading.words.native:
+        return _Reading(dialect, reading.words)
+    with contextlib.suppress(SamError):
+        words = split_words(given, dialect)
+        dialect.describe([], words.native, env)
+        is_known = dialect.flags is None or all(option.flag in dialect.flags for option in words.native)
+        if words.rest == reading.words.rest and is_known:
+            return _Reading(dialect, words)
+    return reading
