@@ -17,7 +17,9 @@ class Slurm(Cluster):
 
     @property
     def stop_command(self):
-        return f"kill {self.pid('slurmctld')}; while kill -0 {self.pid('slurmctld')} 2>/dev/null; do sleep 0.1; done"
+        return (
+            f"kill {self.pid('slurmctld')}; while [ -e {self.folder}/run/slurmctld.pid ]; do sleep 0.1; done; sleep 1"
+        )
 
     def pid(self, daemon):
         return int((self.folder / "run" / f"{daemon}.pid").read_text())
