@@ -48,7 +48,9 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
         if "command" in own:
             own["command"] = with_placeholders_as_variables(own["command"], {literal("{}"): "{SAM_FILE}"})
     exports = around.exports_all and not (is_native and around.exports_natively)
-    return Arrangement(Launch(**launch), by_index, dict(context.env) if exports else {}, logs, shares_logs)  # type: ignore[typeddict-item]
+    # What the job is given by name goes before the environment of the submission.
+    env = {name: value for name, value in context.env.items() if exports and name not in full.get("variables", {})}
+    return Arrangement(Launch(**launch), by_index, env, logs, shares_logs)  # type: ignore[typeddict-item]
 
 
 def make_log_folders(logs: list[str]) -> None:

@@ -79,7 +79,7 @@ def combine(
     if script is None:
         spec = dialect.describe(list(dialect.command_defaults), native, env)
     elif script_dialect == dialect.name:
-        spec = dialect.describe(native_directives(script, dialect), native, env)
+        spec = dialect.describe(native_directives(script, dialect.given(native)), native, env)
     else:
         own = dialects.named(script_dialect)
         written = own.describe(native_directives(script, own), [], env)

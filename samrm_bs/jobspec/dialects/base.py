@@ -71,6 +71,10 @@ class Dialect(ABC):
     def take_options(self, words: deque[str]) -> list[NativeOption]:
         """Take the first word, which is an option, and its values."""
 
+    def given(self, arguments: list[NativeOption]) -> "Dialect":
+        """Return the dialect as it reads a script after these typed options, which may change the prefix."""
+        return self
+
     @abstractmethod
     def directive_lines(self, script: Script) -> Iterator[tuple[int, str]]:
         """Yield each line that the batch system would read, without its prefix, and its number."""
