@@ -30,7 +30,8 @@ class Facts(dict[str, Any]):
     """Completes templates. Facts that cost something are found only if they are asked for."""
 
     def __init__(self, plan: Plan, folder: str, **known: object) -> None:
-        super().__init__(known, host=os.uname().nodename.partition(".")[0], scratch=os.environ.get("TMPDIR", "/tmp"))
+        scratch = os.environ.get("_CONDOR_SCRATCH_DIR") or os.environ.get("TMPDIR", "/tmp")
+        super().__init__(known, host=os.uname().nodename.partition(".")[0], scratch=scratch)
         self._plan = plan
         self._folder = folder
 

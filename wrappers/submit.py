@@ -20,7 +20,7 @@ from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.command_line import AboutUs, read_request
 from samrm_bs.jobspec.options import OPTIONS
 from samrm_bs.jobspec.request import Request
-from samrm_bs.jobspec.translation import translated
+from samrm_bs.jobspec.translation import left_out, translated
 from samrm_bs.quantities import counted, format_size
 
 from .linked import hand_over_untouched
@@ -165,6 +165,7 @@ def _translation(request: Request) -> list[str] | None:
     target = _site_dialect(adapter)
     if target is None or target == request.spec.dialect:
         return None
+    request.notices += left_out(request.spec, target) if adapter else []
     try:
         return list(map(dialects.named(target).shown, translated(request.spec, target, _site(adapter).own).options))
     except SamError as error:

@@ -31,7 +31,7 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
     full: dict[str, Any] = dict(around.launch)
     logs = [log for log in (full.get("stdout"), full.get("stderr")) if log]
     shares_logs = any("{job" not in log and log != os.devnull for log in logs)
-    is_native = abilities.dialect == spec.dialect and request.written is None
+    is_native = abilities.dialect == spec.dialect and request.written is None and not around.needs_wrapper
     wanted = ["interpreter", "command", *(() if is_native else ("directory", "variables"))]
     if not is_native or request.kind == "array" or (shares_logs and not abilities.appends_logs):
         wanted += _STREAMS

@@ -19,7 +19,7 @@ from samrm_bs.config import BatchSettings, load_config
 from samrm_bs.errors import SamError, StationDown, shown
 from samrm_bs.jobspec.model import JobSpec
 from samrm_bs.jobspec.request import Request
-from samrm_bs.jobspec.translation import translated
+from samrm_bs.jobspec.translation import left_out, translated
 from samrm_bs.plan import PARTS_FILE, TOKEN_FILE
 from samrm_bs.protocol import ListedUnit, Registration, Terms
 from samrm_bs.spool import ProjectSpool, Recipe
@@ -43,7 +43,7 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
         return {"project": None, **handed_over._asdict()}
     if request.spec.not_for_projects:
         raise SamError(f"{request.spec.not_for_projects[0]} cannot be used here")
-    request.notices += adapter.review(spec)
+    request.notices += left_out(request.written or request.spec, abilities.dialect) + adapter.review(spec)
     if request.spec.test_only:
         gathering.gather_units(request, config, station)
         try_out(request, spec, adapter, context)

@@ -91,6 +91,8 @@ def _find_script(given: list[str], first: str, others: list[str]) -> _Reading:
     try:
         reading = _Reading(dialects.named(first), split_words(given, dialects.named(first)))
         words = reading.words
+        if len(words.rest) > 1 and not words.is_command and (found := _submit_file_among(given, others)):
+            return found
         if words.is_command or not words.native or (words.rest and os.path.exists(words.rest[0])):
             return reading
         if not words.rest and not os.path.isfile(given[-1]):
@@ -106,6 +108,16 @@ def _find_script(given: list[str], first: str, others: list[str]) -> _Reading:
     if failure:
         raise failure
     return reading
+
+
+def _submit_file_among(given: list[str], others: list[str]) -> _Reading | None:
+    """What other dialects take for a script and its arguments may be condor_submit's words around a submit file."""
+    with contextlib.suppress(SamError):
+        if "htcondor" in others and not any(map(_looks_like_script, given)):
+            words = split_words(given, dialects.named("htcondor"))
+            if len(words.rest) == 1 and _has_own_script(words, "htcondor", given):
+                return _Reading(dialects.named("htcondor"), words)
+    return None
 
 
 def _has_own_script(words: Words, name: str, given: list[str]) -> bool:

@@ -52,6 +52,8 @@ class JobSpec(Struct, kw_only=True):
     test_only: bool = False
     # Options, as typed, whose meaning neither the fields above nor the dialect's Launch holds.
     unportable: list[str] = []
+    # Options, as typed, that only keep records or guide the dialect's own system. A translation tells of them.
+    ignored_elsewhere: list[str] = []
     # Options, as typed, that cannot be given to a project's many jobs.
     not_for_projects: list[str] = []
     # Every native option, understood or not, for the batch system of the same dialect.

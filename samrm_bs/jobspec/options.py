@@ -135,7 +135,7 @@ def split_words(given: Iterable[str], dialect: Dialect) -> Words:
         elif dialect.is_option(word):
             words[0] = word
             native += dialect.take_options(words)
-        elif dialect.options_follow_script:
+        elif dialect.options_follow(rest[0] if rest else word):
             rest.append(words.popleft())
         else:
             break

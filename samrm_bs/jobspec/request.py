@@ -18,6 +18,7 @@ from samrm_bs.jobspec.translation import translated
 from samrm_bs.protocol import Kind
 
 _NOT_TRANSLATED = ("name", "array", "array_limit", "hold", "wait", "terse", "quiet", "test_only")
+_GIVE_ARGUMENTS = ("arguments", "args", "shell")  # in a submit file
 _NEED_A_DATASET = (
     "each",
     "whole",
@@ -59,10 +60,15 @@ class Request(Struct, kw_only=True):
 
     def asks_for_its_file(self) -> bool:
         """Whether the program shows any sign of using the path that we give it."""
-        text = self.program.script.text if self.program.script else ""
-        code = re.sub(r"(?m)(^|\s)#.*", "", text)
-        words = [*self.program.words, *(o.value or "" for o in self.spec.options if o.flag == "arguments")]
-        return any("{}" in word for word in words) or "SAM_FILE" in " ".join([code, *words])
+        own = self.written or self.spec
+        code = re.sub(r"(?m)(^|\s)#.*", "", dialects.named(own.dialect).code(own, self.program))
+        return any("{}" in word for word in self.words) or "SAM_FILE" in " ".join([code, *self.words])
+
+    @property
+    def words(self) -> list[str]:
+        """The program's arguments, wherever they were given."""
+        given = (o.value or "" for o in (self.written or self.spec).options if o.flag.rstrip("=") in _GIVE_ARGUMENTS)
+        return [*self.program.words, *(word.strip("\"'") for text in given for word in text.split())]
 
 
 def combine(
@@ -122,7 +128,7 @@ def _refuse_contradictions(request: Request) -> None:
         raise SamError("--repeatable needs --jobs or --files-per-job, which fix the parts")
     if options.done_at and request.kind != "loop":
         raise SamError("--done-at is for programs that ask for files themselves, not for --each, --whole or --array")
-    if request.kind in ("loop", "whole") and "{}" in request.program.words:
+    if request.kind in ("loop", "whole") and "{}" in request.words:
         raise SamError("{} stands for one file, which needs --each")
     if request.spec.not_for_projects:
         raise SamError(f"{request.spec.not_for_projects[0]} cannot run over a --dataset")

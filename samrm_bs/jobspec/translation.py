@@ -24,6 +24,13 @@ def translated(spec: JobSpec, target: str, site: Mapping[str, Any]) -> JobSpec:
     return msgspec.structs.replace(spec, dialect=target, directives=[], arguments=options)
 
 
+def left_out(spec: JobSpec, target: str | None) -> list[str]:
+    """Return a notice of the options that have no effect on the target's system."""
+    if spec.dialect == target or not spec.ignored_elsewhere:
+        return []
+    return [f"no effect outside {spec.dialect}: {', '.join(map(repr, spec.ignored_elsewhere))}"]
+
+
 def typed_for(spec: JobSpec, field: str) -> list[str]:
     """Return the options, as typed, that gave a field its value."""
     dialect = dialects.named(spec.dialect)

@@ -12,7 +12,7 @@ KNOWN = {
     "torque": ("qsub", r"[^\S\n]*#PBS\s"),
     "sge": ("qsub", r"#\$[^\S\n]*[-\u2013\u2014\u2212]"),
     "lsf": ("bsub", r"[^\S\n]*#[^\S\n]*BSUB\s+[-\u2013\u2014\u2212]"),
-    "htcondor": ("condor_submit", r"[^\S\n]*(?i:queue)(\s|$)"),
+    "htcondor": ("condor_submit", r"[^\S\n]*(?i:queue(\s|$)|executable\s*=)"),
 }
 
 

@@ -29,6 +29,7 @@ class Surroundings:
     launch: Launch  # with the system's defaults filled in, and every path absolute
     exports_all: bool  # the job gets the whole environment of the submission
     exports_natively: bool = True  # its own system sees to that, given the options
+    needs_wrapper: bool = False  # for all of the launch, also on the dialect's own system
     # Templates for the variables that make a plain job look like one task of an array.
     array_variables: dict[str, str] = field(default_factory=dict)
     # Keys of `launch` that an index has for itself, where a template cannot tell them.
@@ -59,6 +60,10 @@ class Dialect(ABC):
     def evidence(self, script: Script) -> int:
         """Weigh a script that has this dialect's kind of line: 0 not ours, 1 may be, 2 likely, 4 only ours."""
         return 1
+
+    def options_follow(self, script: str) -> bool:
+        """Whether options may come after the script of this name."""
+        return self.options_follow_script
 
     def is_option(self, word: str) -> bool:
         return word.startswith("-") and word != "-"
@@ -94,6 +99,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def surroundings(self, spec: JobSpec, program: Program, origin: Origin) -> Surroundings: ...
+
+    def code(self, spec: JobSpec, program: Program) -> str:
+        """Return the text in which the program might name its file."""
+        return program.script.text if program.script else ""
 
     @abstractmethod
     def write(self, spec: JobSpec, site: Mapping[str, Any]) -> list[NativeOption]:
