@@ -50,6 +50,7 @@ class Plan(TypedDict):
     reserved_exit_codes: list[int]
     cpus: int
     list_hosts: str | None  # shell code, for a job on several nodes
+    join_patience: float
     done_at_release: bool
     lists_files: bool
     repeatable: bool

@@ -21,7 +21,7 @@ from samrm_bs.errors import SamError, StationDown, cause
 
 from .signals import Signals
 
-JOIN_PATIENCE, LEAVE_PATIENCE = 300.0, 30.0
+LEAVE_PATIENCE = 30.0
 REPORT_WITHIN = 1.0
 
 
@@ -51,8 +51,8 @@ class Feed:
         self._slot_began = 0.0
         self._startup: float | None = None
 
-    def join(self, facts: dict[str, Any]) -> dict[str, Any]:
-        welcome: dict[str, Any] = self._call("join", facts | {"nonce": os.urandom(8).hex()}, JOIN_PATIENCE)
+    def join(self, facts: dict[str, Any], patience: float) -> dict[str, Any]:
+        welcome: dict[str, Any] = self._call("join", facts | {"nonce": os.urandom(8).hex()}, patience)
         if not welcome["refusal"]:
             self._shared, self._slot_began = welcome["shared"], time.monotonic() - facts["age_s"]
             threading.Thread(target=self._speak_up, args=[welcome["heartbeat_s"]], daemon=True).start()

@@ -53,7 +53,8 @@ def run(revision: str, job: int, native_id: str, scratch: str | None = None) -> 
     exit_code = 0
     try:
         logs = [*([] if launcher.is_array else launcher.logs()), *([] if scratch else _logs())]
-        welcome = feed.join({"native_id": native_id, "host": os.uname().nodename, "logs": logs, "age_s": _age()})
+        facts = {"native_id": native_id, "host": os.uname().nodename, "logs": logs, "age_s": _age()}
+        welcome = feed.join(facts, plan["join_patience"])
     except NotFound:
         pass  # it was cancelled as it started
     except SamError as error:

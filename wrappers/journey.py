@@ -53,8 +53,8 @@ class Journey(Feed):
             if uses_carried and launch.get("command", [None])[0] == program:
                 launch["command"][0] = literal(here)
 
-    def join(self, facts: dict[str, Any]) -> dict[str, Any]:
-        welcome = super().join(facts)
+    def join(self, facts: dict[str, Any], patience: float) -> dict[str, Any]:
+        welcome = super().join(facts, patience)
         return welcome | {"shared": [(self._here(path), size) for path, size in welcome.get("shared", [])]}
 
     def take(self) -> Unit | None:

@@ -37,6 +37,7 @@ class Unclear(Down):
 @dataclass(frozen=True, kw_only=True)
 class Abilities:
     dialect: str | None  # whose options it takes as they are. With None it reads the JobSpec's fields
+    own_lines: str | None = None  # with no dialect: the pattern of its own directives, for JobSpec.own_lines
     default_jobs: int = 100
     models: tuple[str, ...] = ("i",)
     commands: tuple[str, ...] = ()  # that must be on the PATH; the first submits

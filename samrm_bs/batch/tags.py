@@ -9,6 +9,10 @@ def job_tag(station_id: str, job: int, stands_in: bool = False) -> str:
     return f"samrm-{station_id}-{'p' * stands_in}{job}"
 
 
+def is_tag(text: str) -> bool:
+    return re.fullmatch(TAG, text) is not None
+
+
 def number_of(tag: str) -> int:
     return int(tag.rpartition("-")[2].removeprefix("p"))
 

@@ -29,9 +29,13 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
     """In its own dialect the batch system does all that it can. Otherwise the wrapper does everything."""
     spec, around = request.spec, _surroundings(request, context)
     full: dict[str, Any] = dict(around.launch)
+    if abilities.dialect is None and spec.stdout is None:
+        # Ids may begin anew, so an older log may have the same name. With no dialect, none's name would fit.
+        full |= {"append": True, "stdout": re.sub("/slurm-(?=[^/]*$)", "/samrm-", full["stdout"] or "")}
     logs = [log for log in (full.get("stdout"), full.get("stderr")) if log]
     shares_logs = any("{job" not in log and log != os.devnull for log in logs)
-    is_native = abilities.dialect == spec.dialect and request.written is None and not around.needs_wrapper
+    is_own_dialect = abilities.dialect == spec.dialect and request.written is None
+    is_native = (is_own_dialect and not around.needs_wrapper) or bool(spec.own_lines)
     wanted = ["interpreter", "command", *(() if is_native else ("directory", "variables"))]
     if not is_native or request.kind == "array" or (shares_logs and not abilities.appends_logs):
         wanted += _STREAMS
@@ -40,8 +44,6 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
         launch["directory"] = literal(context.directory)
     if request.kind == "array":
         launch["variables"] = launch.get("variables", {}) | around.array_variables
-    if abilities.dialect is None and spec.stdout is None:
-        launch["append"] = True  # ids may begin anew, so an older log may have the same name
     launch["command"] = launch.get("command") or _command(request, launch.pop("interpreter", None))
     by_index = {str(index): dict(own) for index, own in around.by_index.items()}
     for own in (launch, *by_index.values()) if request.kind in ("each", "array") else ():

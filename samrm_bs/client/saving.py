@@ -15,6 +15,8 @@ from samrm_bs.launch import library_line, python_command
 from samrm_bs.plan import CLIENT_FILE, ENVIRONMENT_FD, PLAN_FILE, SCRIPT_FILE, Plan
 from samrm_bs.spool import ProjectSpool, Recipe
 
+JOIN_PATIENCE = 300.0
+
 
 def present_context() -> Context:
     umask = os.umask(0o077)
@@ -40,6 +42,7 @@ def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Co
         reserved_exit_codes=list(abilities.reserved_exit_codes),
         cpus=request.spec.cpus or request.spec.nodes or 1,
         list_hosts=abilities.list_hosts if (request.spec.nodes or request.spec.tasks or 1) > 1 else None,
+        join_patience=0 if request.is_trial else JOIN_PATIENCE,
         done_at_release=options.done_at == "release",
         lists_files=recipe.has_groups or request.kind == "whole",
         repeatable=options.in_parts,

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -111,8 +112,10 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
 
 def adapter_for(request: Request, settings: BatchSettings, context: Context) -> tuple[Adapter, JobSpec]:
     """Return the adapter, and the job in its dialect."""
-    dialect = adapter_class(settings.adapter).abilities_with(settings).dialect
-    spec = translated(request.spec, dialect, settings.own) if dialect else request.spec
+    abilities, script = adapter_class(settings.adapter).abilities_with(settings), request.program.script
+    spec = translated(request.spec, abilities.dialect, settings.own) if abilities.dialect else request.spec
+    if abilities.own_lines and script:
+        spec.own_lines = [line for line in script.text.split("\n") if re.match(abilities.own_lines, line)]
     return new_adapter(settings, context.env, places.user_dir(), spec), spec
 
 

@@ -16,7 +16,6 @@ from samrm_bs.batch.interface import Down, Gates, Opening, Refused, Unclear
 from samrm_bs.batch.programs import native_program
 from samrm_bs.batch.tags import following, number_in
 from samrm_bs.contract.trial import Broken, Job, NotApplicable, Trial, expect
-from samrm_bs.jobspec.dialects.base import Untranslatable
 from samrm_bs.jobspec.model import Dependency
 from samrm_bs.quantities import Duration
 
@@ -72,10 +71,9 @@ def hold_again(trial: Trial) -> None:
     """A job that waits can be held."""
     if not trial.abilities.holds_again:
         raise NotApplicable("this adapter cannot hold a job that it has released")
-    try:
-        job = trial.one(asks={"begin_at": int(time.time()) + 86400})
-    except (Untranslatable, Refused) as error:
-        raise NotApplicable(f"a job cannot be made to wait: {error}") from None
+    tomorrow = int(time.time()) + 86400
+    trial.require(begin_at=tomorrow)
+    job = trial.one(asks={"begin_at": tomorrow})
     trial.reaches(job, "queued")
     trial.adapter.hold([job.native_id])
     trial.reaches(job, "held")
@@ -165,8 +163,7 @@ def killed(trial: Trial) -> None:
 @check
 def time_limit(trial: Trial) -> None:
     """A job that outlasts its time ends. Some systems take two minutes over that."""
-    if not trial.abilities.runs_elsewhere:
-        raise NotApplicable("this host sets no time limits")
+    trial.require(walltime_s=3)
     job = trial.one(_LONG, asks={"walltime_s": 3})
     trial.starts(job)
     expect(trial.ending(job).detail, "no cause is given")
@@ -186,13 +183,13 @@ def cannot_start(trial: Trial) -> None:
 @check
 def dependency(trial: Trial) -> None:
     """A job can wait for a held one, as it does for a project's stand-in."""
-    if trial.abilities.dialect is None:
-        raise NotApplicable("this adapter takes no dependencies")
     first = trial.one(held=True, stands_in=True)
-    try:
-        second = trial.one(asks={"dependencies": [Dependency("end", first.native_id)], "is_dependent": True})
-    except Untranslatable as error:
-        raise NotApplicable(str(error)) from None
+    asks = {"dependencies": [Dependency("success", first.native_id)], "is_dependent": True}
+    with contextlib.suppress(NotApplicable):
+        trial.require(dependencies=[Dependency("end", first.native_id)], is_dependent=True)
+        asks["dependencies"] = [Dependency("end", first.native_id)]
+    trial.require(**asks)
+    second = trial.one(asks=asks)
     trial.stay_still(second, because="it depends on a held one")
     trial.reaches(second, "queued")
     trial.adapter.release([first.native_id])

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from samrm_bs import places
 from samrm_bs.batch.choice import adapter_class, new_adapter
-from samrm_bs.batch.interface import Adapter, BatchError, Context, JobStatus, Submission
+from samrm_bs.batch.interface import Adapter, BatchError, Context, Down, JobStatus, Submission
 from samrm_bs.batch.tags import job_tag
 from samrm_bs.client.station import private_folder
 from samrm_bs.config import BatchSettings
@@ -90,6 +90,19 @@ class Trial:
             log_folder=self.folder,
         )
         return replace(plain, **facts)
+
+    def require(self, **asks: Any) -> None:
+        """Skip the check if the adapter would refuse these fields of the JobSpec, or says that they have no effect."""
+        try:
+            spec = self.submission(asks=asks).spec
+            spec.arguments = spec.arguments or dialects.named(spec.dialect).write(spec, {})
+            notices = self.adapter.review(spec)
+        except Down:
+            raise
+        except SamError as error:
+            notices = [str(error)]
+        if notices:
+            raise NotApplicable(notices[0])
 
     def submit(self, submission: Submission) -> list[Job]:
         native_ids = self.adapter.submit(submission)

@@ -56,6 +56,7 @@ class JobSpec(Struct, kw_only=True):
     ignored_elsewhere: list[str] = []
     # Options, as typed, that cannot be given to a project's many jobs.
     not_for_projects: list[str] = []
+    own_lines: list[str] = []  # the directives of a batch system whose dialect we do not read
     # Every native option, understood or not, for the batch system of the same dialect.
     directives: list[NativeOption] = []
     arguments: list[NativeOption] = []

@@ -40,6 +40,7 @@ class Request(Struct, kw_only=True):
     options: Options  # with the script's #SAM lines beneath them
     spec: JobSpec  # in the dialect of the typed options
     written: JobSpec | None = None  # the script's own, if that is in another dialect
+    is_trial: bool = False  # of the site, so its jobs give up soon if they cannot reach the station
     notices: list[str] = []
 
     @property

@@ -58,7 +58,7 @@ class UserRoutes:
     async def identify(self, request: web.Request) -> web.Response:
         uid = self._access.user(request).uid
         needed = agents.user_needs_agent(self._books, uid)
-        return reply({"id": self._books.station.id, "pid": os.getpid(), "needs_agent": needed})
+        return reply({"id": self._books.station.id, "pid": os.getpid(), "uid": os.getuid(), "needs_agent": needed})
 
     async def stop(self, request: web.Request) -> web.Response:
         if not self._access.user(request).is_administrator:

@@ -30,6 +30,7 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
         "group": record.group,
         "mode": record.mode,
         "batch": record.batch,
+        "gate": record.gate,
         "spool": record.spool,
         "terms": wire.plain(record.terms),
         "submitted": record.submitted,

@@ -6,11 +6,14 @@ SAMRM_TEST_SECTION='adapter = "pbs"' runs the tests for every adapter on the hos
 import copy
 import os
 from importlib import import_module
+from pathlib import Path
 
 from tests.cluster.own import OwnCluster
 
 _PRIVATE = {"slurm": "Slurm", "sge": "Sge", "htcondor": "HTCondor"}
-_OTHER_ADAPTERS = {"drmaa": ("sge", 'adapter = "drmaa"\ndialect = "sge"')}  # on the same clusters
+_BY_COMMANDS = (Path(__file__).parents[2] / "examples/command/slurm.toml").read_text().partition("[batch.farm]")[2]
+# On the same clusters
+_OTHER_ADAPTERS = {"drmaa": ("sge", 'adapter = "drmaa"\ndialect = "sge"'), "command": ("slurm", _BY_COMMANDS)}
 TESTED = ["own"] if os.environ.get("SAMRM_TEST_SECTION") else [*_PRIVATE, *_OTHER_ADAPTERS]
 
 

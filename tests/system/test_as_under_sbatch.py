@@ -38,7 +38,7 @@ def test_environment_directory_arguments_and_interpreter(slurm_lab, export):
     lab.run(*shell, "sbatch", "--wait", "-o", "native.json", *arguments)
     lab.run(*shell, "sam-submit", "--dataset", "disk", "--whole", "--wait", "-o", "ours.json", *arguments)
     native, ours = (json.loads((lab / "work" / name).read_text()) for name in ("native.json", "ours.json"))
-    assert set(ours["env"]) - set(native["env"]) == {"SAMRM", "SAM_PROJECT", "SAM_JOB", "SAM_FILES"}
+    assert set(ours["env"]) - set(native["env"]) == {"SAMRM", "SAM_PROJECT", "SAM_JOB", "SAM_FILES", "SAM_BIND"}
     for facts in (native, ours):
         facts["env"] = {k: v for k, v in facts["env"].items() if k not in DIFFER_BY_JOB and not k.startswith("SAM")}
     assert ours == native

@@ -7,6 +7,7 @@ from samrm_bs.contract.checks import CHECKS
 # What an adapter cannot do, by its own declaration. Any other check that does not apply is a failure.
 NOT_APPLICABLE = {
     "local": {"hold-again", "priority", "gate", "time-limit", "dependency", "arrays", "scheduler-down"},
+    "command": {"arrays"},
     "htcondor": {"dependency"},
 }
 
