@@ -46,7 +46,8 @@ class Cluster:
 
     @property
     def start_command(self):
-        return shlex.join(["bash", str(self.script), "up", str(self.folder)])
+        # A lab ends every process that has its HOME.
+        return shlex.join(["env", "HOME=/", "bash", str(self.script), "up", str(self.folder)])
 
     @property
     def stop_command(self):

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -41,6 +42,11 @@ def site(request, clusters):
     """A lab in model i for each adapter."""
     with new_lab(clusters(request.param)) as made:
         yield made
+
+
+@pytest.fixture
+def tool():
+    return lambda name: Path(os.environ["SAMRM_TEST_TOOLS"], name)
 
 
 @pytest.fixture

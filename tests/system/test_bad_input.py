@@ -82,10 +82,11 @@ def test_slurm_is_down_and_work_never_falls_back_to_this_host():
         assert not (lab / "ran").exists()
 
 
-def test_a_batch_system_without_an_adapter_is_no_excuse_to_run_here(lab):
+def test_a_batch_system_that_cannot_be_reached_is_no_excuse_to_run_here(lab):
     lab.files(1, "disk")
-    lab.env["SGE_ROOT"] = "/opt/sge"
-    assert_refused(lab, ["--dataset", "disk", "--each", "--", "true"], "--adapter local")
+    for variable in ("SGE_ROOT", "LSF_ENVDIR", "CONDOR_CONFIG", "PBS_CONF_FILE"):
+        lab.run("sam-submit", "--dataset", "disk", "--each", "--", "true", code=1, env=lab.env | {variable: "/nowhere"})
+    lab.env["SGE_ROOT"] = "/nowhere"
     lab.submit("--adapter", "local", "--each", "--wait", "--", "true")
 
 

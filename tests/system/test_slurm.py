@@ -205,3 +205,38 @@ def test_a_failed_dependency_is_never_bypassed(slurm_lab, kill):
     status = lab.submit(*options, "--each", "--wait", "--", "true", code=1)
     assert (status["state"], status["jobs"]["started"]) == ("paused", 0)
     assert "Dependency" in status["note"]
+
+
+def test_many_jobs_go_in_one_call_look_like_plain_ones_and_share_one_poll(slurm_lab):
+    lab = slurm_lab
+    for command in ("sbatch", "squeue"):
+        lab.intercept(command, f'echo {command} >> "$HOME/calls"')
+    lab.configure(poll="1s").start()
+    lab.files(500, "disk")
+    body = 'echo "$SLURM_JOB_ID$SLURM_ARRAY_TASK_ID"; while [ ! -e go ]; do sleep 0.2; done'
+    project = lab.submit("--jobs", 500, "--files-per-job", 1, "--each", lab.script("wait", body), dataset="disk")[
+        "project"
+    ]
+    until(lambda: len(lab.cluster.queue("--array")) == 500)
+    calls, began = lab.lines("calls"), time.monotonic()
+    until(lambda: len([log for log in lab.folder.glob("slurm-*.out") if log.read_text()]) == 16)
+    time.sleep(2)
+    assert calls.count("sbatch") < 10
+    assert len(lab.lines("calls")) - len(calls) <= time.monotonic() - began + 1
+    assert all(log.name == f"slurm-{log.read_text().strip()}.out" for log in lab.folder.glob("slurm-*.out"))
+    assert lab.samrm("cancel", project)["state"] == "cancelled"
+
+
+def test_arrays_that_are_too_large_for_the_site_are_made_smaller():
+    with Slurm("MaxArraySize=12\n") as slurm, new_lab(slurm) as lab:
+        lab.files(60, "disk")
+        lab.submit("--jobs", 60, "--files-per-job", 1, "--each", "--wait", "--", "true", dataset="disk")
+
+
+def test_later_access_modes_get_a_lower_priority(slurm_lab):
+    lab = slurm_lab.configure(extra="[modes.urgent]\npriority = 1\n[modes.bulk]").start()
+    lab.files(1)
+    (lab / "tape.stalled").touch()
+    for options in (["--mode=urgent"], ["--mode=bulk"], ["--mode=bulk", "--nice=7"]):
+        lab.submit(*options, "--whole", "--", "true")
+    assert lab.cluster.queue("--sort=i", shape="%y") == ["0", "100", "7"]
