@@ -148,6 +148,10 @@ class SgeAdapter(Adapter, Gates):
 
     def release(self, native_ids: Sequence[str]) -> None:
         self._commands.for_jobs(["qrls", "-h", "u"], in_ranges(native_ids))
+        self.note_released(native_ids)
+
+    def note_released(self, native_ids: Sequence[str]) -> None:
+        """If these are held at the next poll, it finds out by whom."""
         self._released |= set(native_ids)
 
     def hold(self, native_ids: Sequence[str]) -> None:

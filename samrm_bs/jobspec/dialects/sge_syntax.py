@@ -21,6 +21,7 @@ _FLAGS = (
     "-adds -mods",
 )
 ARITY = {flag: count for count, flags in enumerate(_FLAGS) for flag in flags.split()}
+DEBIAN_ROOT = "/var/lib/gridengine"  # to which its commands fall back
 _BINDING_INSTANCES = ("env", "pe", "set")
 _WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'])+""")
 _QUOTED = re.compile(r""""([^"]*)"?|'([^']*)'?""")
@@ -86,8 +87,7 @@ def file_options(path: str, depth: int = 0) -> list[NativeOption]:
 
 
 def cell_folder(env: Mapping[str, str]) -> str:
-    """Debian's commands fall back to this root."""
-    return os.path.join(env.get("SGE_ROOT") or "/var/lib/gridengine", env.get("SGE_CELL") or "default", "common")
+    return os.path.join(env.get("SGE_ROOT") or DEBIAN_ROOT, env.get("SGE_CELL") or "default", "common")
 
 
 def default_requests(directory: str, env: Mapping[str, str]) -> list[NativeOption]:

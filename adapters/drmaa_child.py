@@ -1,0 +1,114 @@
+"""The process that holds one DRMAA session. It reads a request a line, and answers each, in JSON.
+
+The library allows one session a process, has no time-outs, and takes a job's environment from its own process.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import resource
+import signal
+import sys
+from typing import Any
+
+
+class Session:
+    def __init__(self) -> None:
+        import drmaa  # type: ignore[import-untyped]
+
+        self._errors = drmaa.errors
+        self._session = drmaa.Session()
+
+    def open(self, contact: str | None) -> dict[str, str]:
+        """With its old contact, a session can still wait for the jobs that it had."""
+        try:
+            self._session.initialize(contact)
+        except self._errors.InvalidContactStringException:
+            self._session.initialize()
+        return {"contact": self._session.contact, "system": self._session.drmsInfo}
+
+    def submit(self, attributes: dict[str, Any], count: int, ids_path: str, context: dict[str, Any]) -> list[str]:
+        """The ids are written down here, so that they are kept even if nobody waits for them any more."""
+        with open(ids_path, "w") as record:
+            fcntl.flock(record, fcntl.LOCK_EX)
+            _become(**context)
+            template = self._session.createJobTemplate()
+            try:
+                for name, value in attributes.items():
+                    setattr(template, name, os.fsencode(value) if isinstance(value, str) else value)
+                if count == 1:
+                    ids = [self._session.runJob(template)]
+                else:
+                    ids = list(self._session.runBulkJobs(template, 1, count, 1))
+                record.write(" ".join(ids))
+            finally:
+                self._session.deleteJobTemplate(template)
+        return ids
+
+    def control(self, action: str, ids: list[str]) -> None:
+        for native_id in ids:
+            self._control(action, native_id)
+
+    def _control(self, action: str, native_id: str) -> bool:
+        try:
+            self._session.control(native_id, action)
+        except (self._errors.DrmCommunicationException, self._errors.TryLaterException):
+            raise
+        except self._errors.DrmaaException:  # the job has gone, or is in that state already
+            return False
+        return True
+
+    def states(self, ids: list[str]) -> dict[str, tuple[str, str, bool]]:
+        """Return the state of each job that the library knows and, if it has ended, how and whether by itself."""
+        found = {}
+        for native_id in ids:
+            with contextlib.suppress(self._errors.InvalidJobException):
+                state = self._session.jobStatus(native_id)
+                has_ended = state in ("done", "failed")
+                found[native_id] = ("ended", *self._ending(native_id, state)) if has_ended else (state, "", False)
+        return found
+
+    def _ending(self, native_id: str, state: str) -> tuple[str, bool]:
+        try:
+            end = self._session.wait(native_id, self._session.TIMEOUT_NO_WAIT)
+        except Exception:  # the package raises this very class for a job that has used nothing
+            end = None
+        if end and end.hasExited:
+            return f"exit code {end.exitStatus}", True
+        if end and end.hasSignal:
+            name = end.terminatedSignal
+            return f"signal {getattr(signal, name, name)}", name not in ("SIGKILL", "SIGTERM")
+        # A job that could not be started counts as failed, and yet may stay in the queue.
+        if state == "failed" and self._control("terminate", native_id):
+            return "that it could not be started", True
+        return ("that it is done", True) if state == "done" else ("that it was aborted", False)
+
+
+def _become(directory: str, env: dict[str, str], umask: int, limits: dict[str, int]) -> None:
+    os.chdir(directory)
+    os.environ.clear()
+    os.environ.update(env)
+    if umask >= 0:
+        os.umask(umask)
+    for limit, soft in limits.items():
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(int(limit), (soft, resource.getrlimit(int(limit))[1]))
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # libraries print their warnings
+    session, patience = None, int(sys.argv[1])
+    for line in sys.stdin:
+        signal.alarm(patience)
+        name, arguments = json.loads(line)
+        try:
+            session = session or Session()
+            answer = {"result": getattr(session, name)(**arguments)}
+        except Exception as error:
+            answer = {"error": type(error).__name__, "text": str(error)}
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps(answer), file=answers, flush=True)
+        signal.alarm(0)
+    os._exit(0)  # closing a session can take seconds, and changes nothing for its jobs
