@@ -3,6 +3,7 @@
 A template is text for str.format, which the wrapper completes with these facts:
 
     job          this job's id, with no server name; unique among running jobs
+    server       what PBS and Torque add to that id, with its dot; otherwise nothing
     array_job    one id for the whole project
     index        of an array; index_digit is its last digit
     task         job and index together

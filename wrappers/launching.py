@@ -40,6 +40,9 @@ class Facts(dict[str, Any]):
             code = self._plan["list_hosts"]
             listed = subprocess.run(code, shell=True, capture_output=True, text=True).stdout if code else ""
             value = ",".join(dict.fromkeys(listed.split())) or self["host"]
+        elif name == "server":
+            number, dot, server = os.environ.get("PBS_JOBID", "").partition(".")
+            value = dot + server if number == self["job"] else ""
         elif name == "node_file":
             hosts = self["hosts"].split(",")
             os.makedirs(self._folder, 0o700, exist_ok=True)

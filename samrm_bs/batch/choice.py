@@ -10,7 +10,13 @@ from samrm_bs.jobspec.model import JobSpec
 
 _WITHOUT_BATCH_SYSTEM = "local"
 # On a host that is set up for several, the one that the user's environment names comes first.
-_NAMED_BY = {"slurm": "SLURM_CONF", "sge": "SGE_ROOT", "htcondor": "CONDOR_CONFIG", "lsf": "LSF_ENVDIR"}
+_NAMED_BY = {
+    "slurm": "SLURM_CONF",
+    "sge": "SGE_ROOT",
+    "htcondor": "CONDOR_CONFIG",
+    "lsf": "LSF_ENVDIR",
+    "pbs": "PBS_CONF_FILE",
+}
 
 
 def adapter_class(name: str) -> type[Adapter]:

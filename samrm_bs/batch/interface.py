@@ -44,6 +44,7 @@ class Abilities:
     connection_variables: tuple[str, ...] = ()  # of the user's, which say where the batch system is
     runs_elsewhere: bool = True  # jobs reach the station over the network
     appends_logs: bool = False  # it heeds Submission.append_output
+    spools_logs: bool = False  # it delivers output only after the job's end, so the wrapper writes the logs
     lowers_priority: bool = False  # it heeds Submission.steps_down, and tells JobStatus.priority
     holds_again: bool = True  # a released job that still waits can be held
     tells_endings: bool = True  # by poll or history, for a job that ran

@@ -37,7 +37,8 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
     is_own_dialect = abilities.dialect == spec.dialect and request.written is None
     is_native = (is_own_dialect and not around.needs_wrapper) or bool(spec.own_lines)
     wanted = ["interpreter", "command", *(() if is_native else ("directory", "variables"))]
-    if not is_native or request.kind == "array" or (shares_logs and not abilities.appends_logs):
+    fails_logs = abilities.spools_logs or (shares_logs and not abilities.appends_logs)
+    if not is_native or request.kind == "array" or fails_logs:
         wanted += _STREAMS
     launch = {key: full[key] for key in wanted if key in full}
     if spec.directory is None and (request.program.script is None or request.kind == "each"):
@@ -67,7 +68,7 @@ def reads_job_id(request: Request) -> bool:
     """The tasks of an array have one id under most systems, so array scripts are ready for that."""
     script, spec = request.program.script, request.spec
     words = [script.text if script else "", *request.program.words, *(o.value or "" for o in spec.arguments)]
-    return request.kind != "array" and bool(re.search(r"(?i)job_?id|\$\(cluster", " ".join(words)))
+    return request.kind != "array" and bool(re.search(r"(?i)job_?id|pbs_jobname|\$\(cluster", " ".join(words)))
 
 
 def _surroundings(request: Request, context: Context) -> Surroundings:
