@@ -23,7 +23,6 @@ class Pbs(PbsFamily):
     flags = takes_value = flags_of("a:A:c:C:e:fGhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz")
     portable: ClassVar[set[str]] = {"-f", "-J", "-W block", "-W max_run_subjobs"}
     first_resource_stands = True
-    only_ours = r"\b(select|place|max_run_subjobs|block|sandbox)=|\s-J\s*[0-9]+-|\s-R\s*[oe]|\^array_index\^"
     usually_ours = r"#PBS\s.*(\bn[cg]pus=|-P\s)|\$\{?(NCPUS|PBS_JOBDIR)\b"
 
     def complete(self, spec: JobSpec, values: Mapping[str, str]) -> None:
@@ -41,7 +40,7 @@ class Pbs(PbsFamily):
                 return os.path.join(literal(path), f"{job_name(origin.name)}.{stream}{ending}")
             if is_folder(path):
                 job = "{array_job}[{index}]" if is_array else "{job}"
-                return os.path.join(literal(path), f"{job}.{'OU' if stream == 'o' else 'ER'}")
+                return os.path.join(literal(path), f"{job}{{server}}.{'OU' if stream == 'o' else 'ER'}")
             return literal(path).replace("^array_index^", "{index}") if is_array else literal(path)
 
         around = common_surroundings(spec, program, origin, values, log_path)

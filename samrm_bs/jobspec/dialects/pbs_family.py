@@ -20,7 +20,12 @@ _MAIL: dict[MailEvent, str] = {"fail": "af", "begin": "b", "end": "e"}
 # Their meaning is in the JobSpec or the Surroundings. A lost job is always replaced, whatever -r says.
 _PORTABLE = {"-a", "-A", "-e", "-h", "-j", "-k", "-m", "-M", "-N", "-o", "-r", "-S", "-v", "-V", "-z", "-l walltime"}
 _AS_BY_DEFAULT = {("-p", "0"), ("-c", "n"), ("-c", "none"), ("-C", PREFIX), ("-C", "")}
-_ARRAY_VARIABLES = re.compile(r"\bPBS_ARRAY(?:ID|_INDEX)\b")
+# A directive that only one qsub takes. A mere resource may be one that a site has defined.
+_ONLY_FOR = {
+    "pbs": r"\s-l\s*(\S*,)?(select|place)=|\s-W\s*(max_run_subjobs|block|sandbox)=|\s-J\s*[0-9]+-|\s-R|\^array_index",
+    "torque": r"\s-[bdDFKLtTw]|\s-n\b|\s-W\s*x=|walltime=([0-9]+:){3}",
+}
+_BY_INDEX_VARIABLE = {"PBS_ARRAY_INDEX": "pbs", "PBS_ARRAYID": "torque"}
 
 
 class PbsFamily(Dialect):
@@ -40,17 +45,16 @@ class PbsFamily(Dialect):
     portable: ClassVar[set[str]]  # beside those of both
     first_resource_stands: ClassVar[bool] = False  # of one that directives repeat
     counts_days: ClassVar[bool] = False  # in DD:HH:MM:SS
-    # Patterns for a directive that only this qsub takes, and for a line of a script that is usually written for it.
-    only_ours: ClassVar[str]
-    usually_ours: ClassVar[str]
+    usually_ours: ClassVar[str]  # a pattern for a line of a script that is usually written for this qsub
 
     def evidence(self, script: Script) -> int:
         lines = [re.sub(r"\s#.*", "", text) for _, text in self.directive_lines(script)]
         if not any(re.match(r"\s*[-\u2013\u2014\u2212]", text) for text in lines):
             return 0
-        has_only_our_index = set(_ARRAY_VARIABLES.findall(script.text)) == {self.index_variable}
-        if has_only_our_index or any(re.search(self.only_ours, text) for text in lines):
-            return 4
+        code = re.sub(r"(?m)(^|\s)#.*", "", script.text)
+        by_option = {name for name, pattern in _ONLY_FOR.items() if any(re.search(pattern, text) for text in lines)}
+        if certain := by_option or {name for variable, name in _BY_INDEX_VARIABLE.items() if variable in code}:
+            return 4 if self.name in certain else 1
         return 2 if re.search(self.usually_ours, script.text) else 1
 
     def take_options(self, words: deque[str]) -> list[NativeOption]:

@@ -24,8 +24,10 @@ class Torque(PbsFamily):
     portable: ClassVar[set[str]] = {"-b", "-d", "-E", "-F", "-n", "-t", "-w"}
     options_follow_script = True
     counts_days = True
-    only_ours = r"\s-[bdDFKLtTw]|\s-n\b|\b(procs|gpus|feature|naccesspolicy|advres|x)=|walltime=([0-9]+:){3}"
-    usually_ours = r"#PBS\s.*(\b(nodes|pmem|pvmem)=|\$\{?PBS_)|\$\{?PBS_(NP|NUM_NODES|NUM_PPN|GPUFILE|VNODENUM)\b"
+    usually_ours = (
+        r"#PBS\s.*(\b(nodes|procs|pmem|pvmem|gpus|feature|naccesspolicy|advres)=|\$\{?PBS_)"
+        r"|\$\{?PBS_(NP|NUM_NODES|NUM_PPN|GPUFILE|VNODENUM)\b"
+    )
 
     def complete(self, spec: JobSpec, values: Mapping[str, str]) -> None:
         spec.array, spec.array_limit = parsed("-t", values.get("-t"), parse_array) or (None, None)
@@ -40,7 +42,8 @@ class Torque(PbsFamily):
         own = users_variables((option for option in spec.options if option.flag == "-v"), origin)
         name, index = job_name(origin.name), "-{index}" * is_array
         known = {name: literal(value) for name, value in origin.env.items()} | own
-        known |= {"PBS_JOBID": "{array_job}[{index}]" if is_array else "{job}", "PBS_JOBNAME": name + index}
+        known |= {"PBS_JOBID": ("{array_job}[{index}]" if is_array else "{job}") + "{server}"}
+        known |= {"PBS_JOBNAME": name + index}
         known |= {"PBS_ARRAYID": "{index}" * is_array, "PBS_O_WORKDIR": literal(base), "USER": literal(origin.user)}
 
         def log_path(stream: str, asked: str) -> str:
