@@ -91,4 +91,5 @@ class ProjectSpool:
             log_folder=self.folder,
             project_has_run=True,
             stands_in=True,
+            stands_for=job.spec,
         )

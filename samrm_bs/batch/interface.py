@@ -92,6 +92,7 @@ class Submission:
     # there, from which plan.RETURN_FILE must go home to places.returned(the script's folder, job number).
     luggage: Sequence[str] = ()
     stands_in: bool = False  # it only waits for a project's end, and needs to see `log_folder`
+    stands_for: JobSpec | None = None  # of the jobs of that project
 
     @property
     def tag(self) -> str:
