@@ -1,14 +1,15 @@
-"""Run benchmarks on a private Slurm, as root: python -m benchmarks [NAME ...]"""
+"""Run benchmarks on private clusters, as root: python -m benchmarks [NAME ...]"""
 
 import os
 import sys
 
-from benchmarks import latency, other_workloads, policy, scale, small_files, tape, truth
+from benchmarks import bulk, latency, other_workloads, policy, scale, small_files, tape, truth
 
 BENCHMARKS = {
     "tape": tape.run,
     "small-files": small_files.run,
     "latency": latency.run,
+    "bulk": bulk.run,
     "scale": scale.run,
     "yardstick": policy.yardstick,
     "other-workloads": other_workloads.run,

@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, gap=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(gap)
     return result
 
 
