@@ -4,13 +4,12 @@ import contextlib
 import re
 
 from samrm_bs.batch import tags
-from samrm_bs.batch.interface import JobStatus
+from samrm_bs.batch.interface import JobStatus, Unclear
 from samrm_bs.jobspec.dialects.slurm_meaning import parse_array, parse_time
 
 FIELDS = "JobArrayID:|,State:|,exit_code:|,Nice:|,TimeLimit:|,Reason:|,Command:"
-_ROW = re.compile(
-    rf"([0-9]+)(?:_\[?([-,:%0-9]+)\]?)?\|([A-Z_]+)\|([0-9]+)\|(-?[0-9]+)\|([^|]*)\|(.*?)\|/.*/({tags.TAG})"
-)
+_JOB = r"([0-9]+)(?:_\[?([-,:%0-9]+)\]?)?"
+_ROW = re.compile(rf"{_JOB}\|([A-Z_]+)\|((?:[0-9]+:)?[0-9]*)\|(-?[0-9]+)\|([^|]*)\|(.*?)\|/.*/({tags.TAG})")
 _ENDED_BY_ITSELF = {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "TIMEOUT", "DEADLINE"}
 _ENDED = _ENDED_BY_ITSELF | {"CANCELLED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED"}
 
@@ -24,8 +23,18 @@ def parse_queue(output: str) -> list[JobStatus]:
             number, tasks, state, status, nice, limit, reason, tag = row.groups()
             seconds = parse_time(limit) if re.fullmatch("([0-9]{1,9}-)?[0-9]{1,9}(:[0-9]{2}){1,2}", limit) else None
             for name, own_tag in members(number, tasks, tag):
-                jobs.append(job_status(own_tag, name + cluster, state, int(status), reason, seconds, int(nice)))
+                jobs.append(
+                    job_status(own_tag, name + cluster, state, _wait_status(status), reason, seconds, int(nice))
+                )
+        elif re.fullmatch(rf"[0-9][^|]*\|.*/{tags.TAG}", line.strip()):  # or all our jobs would seem to have vanished
+            raise Unclear(f"squeue printed a row that cannot be read: {line.strip()!r}")
     return jobs
+
+
+def _wait_status(text: str) -> int:
+    """Slurm prints the status itself up to 22.05, and CODE:SIGNAL or nothing from 23.02."""
+    code, _, rest = text.rpartition(":")
+    return (int(code or 0) << 8) + int(rest or 0)
 
 
 def members(number: str, tasks: str | None, tag: str) -> list[tuple[str, str]]:

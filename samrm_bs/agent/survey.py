@@ -77,6 +77,7 @@ class Survey:
         if _may_just_go(job):
             self._ended(job, None)
             return
+        job.is_released = None  # its id may be another job's by now
         job.missing_since = job.missing_since or time.monotonic()
         job.missing_polls += 1
         missing_for = time.monotonic() - job.missing_since

@@ -72,7 +72,7 @@ class Worker:
                     job.is_released, job.switched_at = is_released, time.monotonic()
 
     def _switches(self) -> tuple[list[Tracked], list[Tracked]] | None:
-        known = [job for job in self._jobs if job.native_id and not job.is_closed and not job.missing_polls]
+        known = [job for job in self._jobs if job.native_id and not job.is_closed]
         to_release = [job for job in known if job.order.want == "released" and job.is_released is False]
         to_hold = [job for job in known if job.order.want == "held" and job.is_released]
         return (to_release, to_hold) if to_release or to_hold else None
@@ -168,6 +168,8 @@ class Worker:
             log.warning("%s", error)
             trouble, self._troubled = dict.fromkeys(projects, str(error)), self._troubled | projects
             self._wait_longer()
+            for job in jobs:
+                job.is_released = None  # a scheduler that has crashed may give their ids to others
             unasked = (job for job in jobs if _is_untried_first(job) and job.awaits_submission and job.needs_look_up)
             survey.reports += [(j, JobReport(job=j.order.job, event="unclear", detail=str(error))) for j in unasked]
         with self._changed:

@@ -131,7 +131,9 @@ class _Examination:
         asked = JobSpec(dialect="", queue=site.queue, account=site.account)
         with open("dataset", "w") as listing:
             listing.write("dataset\n")
-        program = Program(None, ["sh", "-c", _PROBE, "samrm-doctor", cache or ""])
+        program = Program(
+            None, ["sh", "-c", _PROBE, "samrm-doctor", os.path.join(cache, f"samrm-{station.id}") if cache else ""]
+        )
         ours = {"dataset": "dataset", "whole": True, "attempts": 1, "adapter": self._name}
         request = combine(program, ours, dialect.write(asked, site.settings.own), dialect, dialect.name, os.environ)
         request = msgspec.structs.replace(request, is_trial=True)

@@ -9,6 +9,7 @@ import pytest
 from tests.cluster.slurm import Slurm
 from tests.system.conftest import new_lab
 from tests.system.lab import PROCESS, until
+from tests.system.test_slurm import apart_from_its_workers, cover
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -36,17 +37,12 @@ def test_the_doctors_lines_cure_what_it_finds():
         assert {finding["verdict"] for finding in lab.samrm("doctor")["findings"]} == {"ok"}
 
 
-@pytest.mark.parametrize(("hidden", "words"), [("cache", "cannot see the cache"), ("state", "cannot be reached")])
-def test_the_doctor_finds_what_a_job_cannot_reach(hidden, words):
-    private = {"SLURM_TEST_ON_WORKER": "unshare --mount"}
-    with Slurm(env=private) as slurm, new_lab(slurm) as lab:
-        lab.configure(station='listen = "127.0.0.1:0"').start()
-        lab.run("samrm", "doctor")
-        covered = [lab / "cache"] if hidden == "cache" else list(lab.folder.rglob("address.json"))
-        for node in ("slurmd-n1", "slurmd-n2"):
-            for path in covered:
-                cover = ["-t", "tmpfs", "none"] if path.is_dir() else ["--bind", "/dev/null"]
-                slurm.run("nsenter", "--mount", f"--target={slurm.pid(node)}", "mount", *cover, path)
+@pytest.mark.parametrize(("listen", "words"), [("0.0.0.0", "cannot see the cache"), ("127.0.0.1", "cannot be reached")])
+def test_the_doctor_finds_what_a_job_cannot_reach(listen, words):
+    with apart_from_its_workers() as slurm, new_lab(slurm) as lab:
+        lab.configure(station=f'listen = "{listen}:0"').start()
+        cover(slurm, "--bind", "/dev/null", lab / "state/station.sock")
+        cover(slurm, "-t", "tmpfs", "none", lab / "cache")
         assert words in lab.samrm("doctor", code=1)["findings"][-1]["text"]
 
 

@@ -151,21 +151,30 @@ def two_hosts():
             subprocess.run(["ip", "netns", "delete", name], check=False)
 
 
-def test_workers_on_another_network_with_no_configuration_and_no_right_to_submit():
+@contextlib.contextmanager
+def apart_from_its_workers():
     addresses = {"SLURM_TEST_ADDR": "10.99.0.1", "SLURM_TEST_WORKER_ADDR": "10.99.0.2"}
     with (
         two_hosts() as (on_head, on_worker),
         Slurm(prefix=on_head, env=addresses | {"SLURM_TEST_ON_WORKER": on_worker}) as slurm,
-        new_lab(slurm) as lab,
     ):
+        yield slurm
+
+
+def cover(slurm, *mount):
+    for node in ("slurmd-n1", "slurmd-n2"):
+        slurm.run("nsenter", "--mount", f"--target={slurm.pid(node)}", "mount", *mount)
+
+
+def test_workers_on_another_network_with_no_configuration_and_no_right_to_submit():
+    with apart_from_its_workers() as slurm, new_lab(slurm) as lab:
         paths = lab.files(40, "disk")
         lab.samrm("status")
         # A Unix socket does not work across a shared file system, but would across namespaces.
         covers = [("/bin/false", f"/usr/bin/{name}") for name in ("sbatch", "scontrol", "scancel", "squeue")]
         covers.append(("/dev/null", lab / ".local/state/samrm/station/station.sock"))
-        for node in ("slurmd-n1", "slurmd-n2"):
-            for cover in covers:
-                slurm.run("nsenter", "--mount", f"--target={slurm.pid(node)}", "mount", "--bind", *cover)
+        for pair in covers:
+            cover(slurm, "--bind", *pair)
         body = (
             f"ip -o addr | grep -q 10.99.0.2 && ! sbatch --wrap true && ss -Htn dst 10.99.0.1 | grep -q . && {PROCESS}"
         )
@@ -240,3 +249,24 @@ def test_later_access_modes_get_a_lower_priority(slurm_lab):
     for options in (["--mode=urgent"], ["--mode=bulk"], ["--mode=bulk", "--nice=7"]):
         lab.submit(*options, "--whole", "--", "true")
     assert lab.cluster.queue("--sort=i", shape="%y") == ["0", "100", "7"]
+
+
+def test_jobs_that_a_crashed_controller_forgot_are_replaced_and_their_ids_left_alone():
+    with Slurm() as slurm, new_lab(slurm) as lab:
+        lab.configure().start()
+        paths = lab.files(3)
+        (lab / "tape.stalled").touch()
+        project = lab.submit("--jobs", 1, "--each", "--", lab.script("process", PROCESS), "{}")["project"]
+        (lost,) = slurm.queue()
+        os.kill(slurm.pid("slurmctld"), signal.SIGKILL)
+        for state in (slurm.folder / "state").glob("job_state*"):
+            state.unlink()
+        until(lambda: "Unable to contact" in lab.why(project))
+        slurm.up()
+        while slurm.run("sbatch", "--parsable", "--hold", "--wrap", "true").strip() != lost:
+            pass
+        until(lambda: "Unable to contact" not in lab.why(project))
+        (lab / "tape.stalled").unlink()
+        lab.wait(project)
+        assert lab.lines() == [path.name for path in paths]
+        assert slurm.queue(f"--jobs={lost}", shape="%r") == ["JobHeldUser"]

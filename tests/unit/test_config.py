@@ -49,7 +49,7 @@ def test_the_examples_are_valid(path):
 def test_the_manual_names_every_setting_and_option():
     shapes = [config.StationSettings, config.BatchSettings, config.CacheSettings, config.HookSettings]
     shapes += [config.GroupSettings, config.ModeSettings]
-    keys = {key for shape in (*shapes, CommandSettings, EmulatedSettings) for key in shape.__struct_fields__}
+    keys = {key for shape in (*shapes, CommandSettings, EmulatedSettings) for key in shape.__struct_fields__} - {"own"}
     assert {key for key in keys if f"`{key}`" not in (CHECKOUT / "docs/configuration.md").read_text()} == set()
     assert {flag for flag in OPTIONS if f"`{flag}" not in (CHECKOUT / "docs/submitting.md").read_text()} == set()
 

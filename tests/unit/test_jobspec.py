@@ -137,6 +137,20 @@ def test_tasks_that_share_a_row_have_a_state_each(row, tasks):
     assert [(job.native_id, job.tag) for job in jobs] == [(f"7_{n}", f"samrm-0a-{100 + n}") for n in tasks]
 
 
+@pytest.mark.parametrize(
+    ("field", "told"),
+    [("768", ", exit code 3"), ("3:0", ", exit code 3"), ("9", ", signal 9"), ("0:9", ", signal 9"), ("", "")],
+)
+def test_exit_codes_as_old_and_new_versions_print_them(field, told):
+    (job,) = parse_queue(f"7|FAILED|{field}|0|5:00|NonZeroExitCode|/spool/samrm-0a-1\n")
+    assert job.detail == f"Slurm reports FAILED{told}"
+
+
+def test_a_row_of_ours_in_an_unknown_shape_is_no_absence():
+    with pytest.raises(Unclear):
+        parse_queue("7|RUNNING|n/a|0|5:00|None|/spool/samrm-0a-1\n")
+
+
 @given(st.sets(st.integers(0, 50), min_size=1))
 def test_tasks_named_in_ranges_are_the_same_tasks(tasks):
     plain, ranges = in_ranges(["5", *(f"7_{task}" for task in tasks)])
