@@ -1,6 +1,7 @@
 """LSF's resource requirement strings, and its amounts of memory."""
 
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -59,6 +60,9 @@ def merged(requirements: Iterable[str]) -> str | None:
             contents.setdefault(name, []).append(content)
     if len(contents.get("select", ())) > 1:
         contents["select"] = [" && ".join(f"({content})" for content in contents["select"])]
+    if "rusage" in contents:  # a comma ends the reach of a duration, and each alternative gets the other strings
+        choices = itertools.product(*(content.split("||") for content in contents["rusage"]))
+        contents["rusage"] = ["||".join(map(",".join, choices))]
     return " ".join(f"{name}[{':'.join(parts)}]" for name, parts in contents.items())
 
 
