@@ -152,9 +152,12 @@ class SlurmAdapter(Adapter, Gates):
             where = [f"--clusters={cluster}"] if cluster else []
             self._commands.for_jobs([command[0], *where, *command[1:]], in_ranges(numbers))
 
-    def examine(self) -> list[Finding]:
+    def _config(self) -> dict[str, str]:
         shown = self._commands.repeatable(["scontrol", "show", "config"])
-        config = dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", shown))
+        return dict(re.findall(r"(?m)^(\w+)\s*= (.*)$", shown))
+
+    def examine(self) -> list[Finding]:
+        config = self._config()
         weights = [value for key, value in config.items() if key.startswith("PriorityWeight")]
         priority = Finding("ok", "priority has an effect")
         if config.get("PriorityType") == "priority/multifactor" and set(weights) <= {"0", "(null)"}:
