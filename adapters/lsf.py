@@ -44,7 +44,7 @@ PHRASES = Phrases(
         r"Connection refused by server|Timeout on connect|Server is not connected|LIM is down|LSF is down"
         r"|Cannot connect to LSF|not responding|Cannot locate master|try later|Unable to open file lsf\.conf"
     ),
-    unclear=r"Communication time ?out|XDR|Failed in an LSF library call: (?!LIM is down|Cannot locate)|Internal library",
+    unclear=r"Communication time ?out|XDR|LSF library call: (?!LIM is down|Cannot locate)|Internal library",
 )
 _NOTHING_TO_LIST = r"No (\w+ )*job found|is not found"
 

@@ -58,6 +58,11 @@ class Site:
         return int(most) // 2 or None if most.isdecimal() else None
 
     @property
+    def cycle_s(self) -> int:
+        told = self._parameters.get("MBD_SLEEP_TIME", "")
+        return int(told) if told.isdecimal() else 60
+
+    @property
     def unit(self) -> str:
         """Of a bare number. IBM LSF, left to itself, has one for -M and another for -R."""
         if known := self._settings.memory_unit or unit_for_limits(self._env) or ("M" if self.is_lava else None):

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+import time
 from dataclasses import replace
 
 from samrm_bs.batch.interface import Context, Refused, Submission
@@ -48,10 +49,13 @@ def _options(submission: Submission, site: Site) -> list[NativeOption]:
     name = submission.name if submission.stands_in else spec.name or submission.name
     log = os.path.join(submission.log_folder, "job-%J.log") if submission.log_folder else DEFAULT_LOG
     default = site.default_priority if submission.steps_down and "-sp" not in flags else None
+    begin_at = None if submission.project_has_run else spec.begin_at
+    if "-w" in flags and site.is_lava:  # which may start a new job before it has looked at its dependency
+        begin_at = max(begin_at or 0, int(time.time()) + 2 * site.cycle_s + 5)
     ours = {
         "-J": plain_job_name(name) + f"[1-{submission.count}]" * is_bulk,
         "-o": None if flags & {"-o", "-oo"} else log,
-        "-b": None if submission.project_has_run else begin_time(spec.begin_at),
+        "-b": begin_time(begin_at),
         "-sp": default and max(1, default - submission.steps_down),
     }
     options += [NativeOption(flag, str(value)) for flag, value in ours.items() if value]
