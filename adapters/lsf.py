@@ -4,8 +4,10 @@ A job's tag is the file name of the script that its command runs, which leaves i
 Many jobs are submitted as one array.
 """
 
+import contextlib
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +37,7 @@ from samrm_bs.jobspec.model import JobSpec
 from .lsf_gates import ElimGates
 from .lsf_listing import Record, job_status, parse_history, records
 from .lsf_site import LsfSettings, Site
-from .lsf_submission import ONE_TRY, bsub_call
+from .lsf_submission import ONE_TRY, bsub_call, script_path, unchecked_for
 
 LARGEST_ARRAY = 1000  # LSF's default MAX_JOB_ARRAY_SIZE
 PHRASES = Phrases(
@@ -99,9 +101,14 @@ class LsfAdapter(Adapter, Gates):
 
     def submit(self, submission: Submission) -> list[str]:
         command, context, script = bsub_call(submission, self._site)
-        places.write_whole(submission.script_path, script)
+        os.makedirs(os.path.dirname(path := script_path(submission)), 0o700, exist_ok=True)
+        places.write_whole(path, script)
         output = self._commands.once(command, context)
         number = new_id(DIALECT.job_id(output), output)
+        if submission.held and (seconds := unchecked_for(submission, self._site)):
+            time.sleep(seconds)
+            with contextlib.suppress(Down):  # the next poll shows that it is not held
+                self._commands.for_jobs(["bstop"], [number])
         return [f"{number}[{index + 1}]" for index in range(submission.count)] if submission.count > 1 else [number]
 
     def poll(self) -> list[JobStatus]:

@@ -24,6 +24,12 @@ _OF_LAVA = "E Ep T a w f k R m Jd J L u is i o e Zs n q b t sp s c v p W F D S C
 _NEAREST_IN_LAVA = {"-oo": "-o", "-eo": "-e", "-Ne": "-N"}  # logs that are left to LSF have new names
 
 
+def script_path(submission: Submission) -> str:
+    """LSF keeps no copy of the script, and the agent removes a stand-in's as soon as it has released the job."""
+    folder = os.path.dirname(submission.script_path)
+    return os.path.join(folder, "stand-in", submission.tag) if submission.stands_in else submission.script_path
+
+
 def bsub_call(submission: Submission, site: Site) -> tuple[list[str], Context, str]:
     """Return the command, where it runs, and the script that it names."""
     options, directory = _options(submission, site), submission.context.directory
@@ -33,9 +39,18 @@ def bsub_call(submission: Submission, site: Site) -> tuple[list[str], Context, s
     env, header = _environment(submission)
     # As one word, since bsub's own quoting of arguments is not safe.
     command = ["bsub", *(word for option in options for word in words(option))]
-    command.append(f"/bin/sh {shlex.quote(submission.script_path)}")
+    command.append(f"/bin/sh {shlex.quote(script_path(submission))}")
     place = ("$LSB_JOBID.$LSB_JOBINDEX", "LSB_JOBINDEX - 1") if submission.count > 1 else ("$LSB_JOBID", "0")
     return command, replace(submission.context, directory=directory, env=env), submission.script(*place, header)
+
+
+def unchecked_for(submission: Submission, site: Site) -> int:
+    """Return for how many seconds a new job must wait, unheld, before LSF is sure to have seen its dependency.
+
+    volclava takes a dependency for met until its first periodic check, which passes over held jobs.
+    """
+    is_dependent = submission.spec.has("-w") and not submission.project_has_run
+    return 2 * site.cycle_s + 2 if is_dependent and site.is_lava else 0
 
 
 def _options(submission: Submission, site: Site) -> list[NativeOption]:
@@ -50,8 +65,9 @@ def _options(submission: Submission, site: Site) -> list[NativeOption]:
     log = os.path.join(submission.log_folder, "job-%J.log") if submission.log_folder else DEFAULT_LOG
     default = site.default_priority if submission.steps_down and "-sp" not in flags else None
     begin_at = None if submission.project_has_run else spec.begin_at
-    if "-w" in flags and site.is_lava:  # which may start a new job before it has looked at its dependency
-        begin_at = max(begin_at or 0, int(time.time()) + 2 * site.cycle_s + 5)
+    if unchecked_s := unchecked_for(submission, site):
+        begin_at = max(begin_at or 0, int(time.time()) + unchecked_s + 5)
+    is_held = submission.held and not unchecked_s
     ours = {
         "-J": plain_job_name(name) + f"[1-{submission.count}]" * is_bulk,
         "-o": None if flags & {"-o", "-oo"} else log,
@@ -59,7 +75,7 @@ def _options(submission: Submission, site: Site) -> list[NativeOption]:
         "-sp": default and max(1, default - submission.steps_down),
     }
     options += [NativeOption(flag, str(value)) for flag, value in ours.items() if value]
-    options += [NativeOption("-rn")] * (not flags & {"-r", "-rn"}) + [NativeOption("-H")] * submission.held
+    options += [NativeOption("-rn")] * (not flags & {"-r", "-rn"}) + [NativeOption("-H")] * is_held
     options += _requirements([option.value or "" for option in given if option.flag == "-R"], submission, site)
 
     def adapted(option: NativeOption) -> NativeOption:
