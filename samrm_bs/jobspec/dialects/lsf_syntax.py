@@ -18,6 +18,7 @@ _WITH_VALUE = """a alloc_flags app b C c clusters cn_cu cn_mem core_isolation cs
     M m mig n network nnodes notify O o oo outdir P p pack ptl Q q R rcacct rnc S s sla smt sp stage step_cgroup
     T t U u v W w wa We wt X yaml"""
 INTERACTIVE = ("-I", "-Ip", "-Is", "-IS", "-ISp", "-ISs", "-IX", "-XF", "-tty")
+_WITH_NUMBER = "b C c D F M n p S sp T t v W We"
 _WITHOUT_VALUE = "ar B datachk H hl K N Ne r rn ti ul x Zs"
 TAKES_VALUE = {f"-{name}": True for name in _WITH_VALUE.split()}
 TAKES_VALUE |= dict.fromkeys([*INTERACTIVE, *(f"-{name}" for name in _WITHOUT_VALUE.split())], False)
@@ -35,8 +36,8 @@ def take_options(words: deque[str]) -> list[NativeOption]:
         return [NativeOption(_ABOUT_BSUB[word])]
     if word in TAKES_VALUE:
         return [NativeOption(word, value_of(word, words) if TAKES_VALUE[word] else None)]
-    if begun := [flag for flag, takes in TAKES_VALUE.items() if takes and word.startswith(flag)]:
-        flag = max(begun, key=len)
+    flag = max((flag for flag, takes in TAKES_VALUE.items() if takes and word.startswith(flag)), key=len, default="")
+    if flag and not (flag[1:] in _WITH_NUMBER.split() and word[len(flag)].isalpha()):
         return [NativeOption(flag, word.removeprefix(flag))]
     # An option of a newer LSF: what follows is its value, unless it is the script.
     has_value = bool(words) and not words[0].startswith("-") and not os.path.isfile(words[0])
