@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Callable
 
 from samrm_bs.batch.choice import new_adapter
@@ -50,10 +51,12 @@ class GateKeeper:
         await self._changed.until(lambda: self._is_idle, seconds)
 
     async def run(self) -> None:
+        reassert_at = time.monotonic() + REASSERT_SECONDS
         while True:
-            await self._changed.until(lambda: self._is_stale, REASSERT_SECONDS)
-            if not self._is_stale:
+            await self._changed.until(lambda: self._is_stale, max(0, reassert_at - time.monotonic()))
+            if time.monotonic() >= reassert_at:  # also while other projects keep changing
                 self._advertised.clear()
+                reassert_at = time.monotonic() + REASSERT_SECONDS
             self._is_stale = False
             try:
                 await self._advertise()
