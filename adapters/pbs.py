@@ -86,7 +86,8 @@ class PbsAdapter(PbsFamilyAdapter):
             for name, limits in self.server().items()
             if name.startswith("max_run_res.") and "[o:PBS_ALL=" in limits
         ]
-        gates = [name for name in limited if re.fullmatch(f"{self.settings.gate_prefix.lower()}[0-9]+", name)]
+        prefix = self.settings.gate_prefix
+        gates = [prefix + name[len(prefix) :] for name in limited if re.fullmatch(f"{prefix.lower()}[0-9]+", name)]
         if not gates:
             raise Refused(f"model ii needs gates, one for each project at a time:\n{self.gate_setup(2, 1000)}")
         return GatePool(gates, CACHE_RESOURCE in limited)

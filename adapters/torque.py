@@ -101,12 +101,14 @@ class TorqueAdapter(PbsFamilyAdapter):
         changes: dict[str, list[str]] = {_SHUT: [], _OPEN: []}
         for job in everyones:
             if is_waiting(job) and f" -v SAMRM_GATE={gate} " in arguments_of(job):
-                may_start = opening is not None and tag_of(job) in opening.tags
-                if may_start == (_SHUT in job.get("depend", "").split(",")):
+                depend = job.get("depend", "")
+                # A server that restarts drops every dependency of an opened job, so the user's must be met first.
+                may_start = opening is not None and tag_of(job) in opening.tags and "after" not in depend
+                if may_start == (_SHUT in depend.split(",")):
                     changes[_OPEN if may_start else _SHUT].append(job["job_id"])
-        for depend, ids in changes.items():
+        for change, ids in changes.items():
             for first in range(0, len(ids), IDS_PER_CALL):
-                ran = self.commands.lenient(["qalter", "-W", f"depend={depend}", *ids[first : first + IDS_PER_CALL]])
+                ran = self.commands.lenient(["qalter", "-W", f"depend={change}", *ids[first : first + IDS_PER_CALL]])
                 if "Unauthorized" in ran.errors:  # any other failure is of a job that has started or ended
                     raise Refused(f"Torque does not let us alter jobs; run: {self.operator_line()}")
 

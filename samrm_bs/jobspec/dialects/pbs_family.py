@@ -18,8 +18,8 @@ JOB_ID = r"[0-9]+(?:\[[0-9]*\])?(?:\.[\w.-]+)?"
 DEPENDENCY: dict[Condition, str] = {"start": "after", "end": "afterany", "success": "afterok", "failure": "afternotok"}
 _MAIL: dict[MailEvent, str] = {"fail": "af", "begin": "b", "end": "e"}
 # Their meaning is in the JobSpec or the Surroundings. A lost job is always replaced, whatever -r says.
-_PORTABLE = {"-a", "-A", "-e", "-h", "-j", "-k", "-m", "-M", "-N", "-o", "-r", "-S", "-v", "-V", "-z", "-l walltime"}
-_AS_BY_DEFAULT = {("-p", "0"), ("-c", "n"), ("-c", "none"), ("-C", PREFIX), ("-C", "")}
+_PORTABLE = {*pbs_syntax.flags_of("aACehjkmMNorSvVz"), "-l walltime"}
+_AS_BY_DEFAULT = {("-p", "0"), ("-c", "n"), ("-c", "none")}
 # A directive that only one qsub takes. A mere resource may be one that a site has defined.
 _ONLY_FOR = {
     "pbs": r"\s-l\s*(\S*,)?(select|place)=|\s-W\s*(max_run_subjobs|block|sandbox)=|\s-J\s*[0-9]+-|\s-R|\^array_index",
@@ -47,6 +47,12 @@ class PbsFamily(Dialect):
     counts_days: ClassVar[bool] = False  # in DD:HH:MM:SS
     usually_ours: ClassVar[str]  # a pattern for a line of a script that is usually written for this qsub
 
+    def __init__(self, prefix: str = PREFIX) -> None:
+        self._prefix = prefix
+
+    def given(self, arguments: list[NativeOption]) -> Dialect:
+        return type(self)(self.settled([], arguments).get("-C", PREFIX))
+
     def evidence(self, script: Script) -> int:
         lines = [re.sub(r"\s#.*", "", text) for _, text in self.directive_lines(script)]
         if not any(re.match(r"\s*[-\u2013\u2014\u2212]", text) for text in lines):
@@ -61,7 +67,7 @@ class PbsFamily(Dialect):
         return pbs_syntax.take_options(words, self.takes_value)
 
     def directive_lines(self, script: Script) -> Iterator[tuple[int, str]]:
-        return pbs_syntax.directive_lines(script)
+        return pbs_syntax.directive_lines(script, self._prefix)
 
     def read_directive(self, text: str) -> list[NativeOption]:
         words = pbs_syntax.split_directive(text, reads_comments=self.options_follow_script)
@@ -82,8 +88,7 @@ class PbsFamily(Dialect):
     def describe(
         self, directives: list[NativeOption], arguments: list[NativeOption], env: Mapping[str, str]
     ) -> JobSpec:
-        prefix = self.settled([], arguments).get("-C", env.get("PBS_DPREFIX", PREFIX))
-        directives = directives if prefix == PREFIX else []
+        has_unread_lines = env.get("PBS_DPREFIX", PREFIX) != PREFIX and "-C" not in self.settled([], arguments)
         values = self.settled(directives, arguments)
         amounts, mail = amounts_of(values), parsed("-m", values.get("-m"), _mail_events)
         dependencies = dependencies_in(values.get("-W depend", ""))
@@ -91,7 +96,7 @@ class PbsFamily(Dialect):
         understood |= {"-W depend"} if dependencies is not None else set()
         understood |= {"-q"} if "@" not in values.get("-q", "") else set()
         is_interactive = "-I" in values or values.get("-W interactive", "").lower() == "true"
-        unread = [f"the directive prefix {prefix!r}"] * (prefix not in (PREFIX, ""))
+        unread = ["a directive prefix in PBS_DPREFIX, in place of -C,"] * has_unread_lines
         spec = JobSpec(
             dialect=self.name,
             name=values.get("-N"),

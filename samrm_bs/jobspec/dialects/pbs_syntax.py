@@ -20,15 +20,15 @@ def flags_of(letters: str) -> dict[str, bool]:
     return {f"-{letter}": bool(colon) for letter, colon in re.findall("(.)(:?)", letters)}
 
 
-def directive_lines(script: Script) -> Iterator[tuple[int, str]]:
+def directive_lines(script: Script, prefix: str) -> Iterator[tuple[int, str]]:
     """A line may be indented, and goes on in the next if it ends with a backslash."""
     lines = numbered_lines(script)
     for number, line in lines:
         text = line.lstrip()
-        if text.startswith(PREFIX):
+        if prefix and text.startswith(prefix):
             while text.endswith("\\"):
                 text = text[:-1] + next(lines, (0, " "))[1]
-            yield number, text.removeprefix(PREFIX)
+            yield number, text.removeprefix(prefix)
         elif text and not text.startswith("#") and not line.startswith(":"):
             return
 
