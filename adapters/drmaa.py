@@ -29,6 +29,7 @@ from samrm_bs.config import BatchSettings
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec.dialects.sge import SiteNames
 from samrm_bs.jobspec.dialects.sge_syntax import DEBIAN_ROOT
+from samrm_bs.jobspec.dialects.values import clock_time
 from samrm_bs.jobspec.model import JobSpec
 from samrm_bs.jobspec.translation import typed_for
 
@@ -90,6 +91,7 @@ class DrmaaAdapter(Adapter, Gates):
         if self._own.dialect is None:
             fields = [field for field in drmaa_job.NEED_A_DIALECT if getattr(spec, field)]
             fields += [field for field in ("cpus", "nodes") if (getattr(spec, field) or 1) > 1]
+            fields += ["walltime_s"] if spec.walltime_s and not self._session.call("limits_time") else []
             if asked := [*(option for field in fields for option in typed_for(spec, field)), *spec.unportable]:
                 raise SamError(f"DRMAA has no attribute for {asked[0]!r}; it needs a dialect in the [batch] section")
         return []
@@ -109,6 +111,8 @@ class DrmaaAdapter(Adapter, Gates):
         )
         specification = f"{self._own.native_specification} {drmaa_job.native_specification(template.words)}".strip()
         attributes = template.attributes | ({"nativeSpecification": specification} if specification else {})
+        if self._own.dialect is None and submission.spec.walltime_s and self._session.call("limits_time"):
+            attributes["hardWallclockTimeLimit"] = clock_time(submission.spec.walltime_s)
         attributes["jobSubmissionState"] = "drmaa_hold" if submission.held else "drmaa_active"
         attributes["remoteCommand"] = register.path(tag, "sh")
         os.makedirs(register.folder, 0o700, exist_ok=True)
@@ -120,7 +124,6 @@ class DrmaaAdapter(Adapter, Gates):
             return list(self._session.call("submit", attributes=attributes, count=submission.count, **where))
         except (Refused, Busy):
             register.forget([tag])
-            os.remove(attributes["remoteCommand"])
             raise
 
     def poll(self) -> list[JobStatus]:
@@ -145,7 +148,14 @@ class DrmaaAdapter(Adapter, Gates):
         return list(statuses.values())
 
     def history(self, missing: Mapping[str, str], since: float) -> list[JobStatus]:
-        return self._sge.history(missing, since) if self._borrows else []
+        if not self._borrows:
+            return []
+        # Grid Engine drops a DRMAA job that it cannot start, and its accounting finds jobs by their start.
+        found = self._sge.history(missing, since)
+        wanted = set(missing.items()) - {(status.native_id, status.tag) for status in found}
+        ours = [ids.items() for ids in self._register.submissions().values()]
+        left = {tag: native_id for ids in ours for tag, native_id in ids if (native_id, tag) in wanted}
+        return found + [status for status in self._ask_after(left) if status.tag in left and status.state == "ended"]
 
     def release(self, native_ids: Sequence[str]) -> None:
         self._control("release", native_ids)

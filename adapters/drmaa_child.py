@@ -18,6 +18,7 @@ class Session:
         import drmaa  # type: ignore[import-untyped]
 
         self._errors = drmaa.errors
+        self._attribute_names = drmaa.helpers.attribute_names_iterator
         self._session = drmaa.Session()
 
     def open(self, contact: str | None) -> dict[str, str]:
@@ -27,6 +28,10 @@ class Session:
         except self._errors.InvalidContactStringException:
             self._session.initialize()
         return {"contact": self._session.contact, "system": self._session.drmsInfo}
+
+    def limits_time(self) -> bool:
+        """The attribute for that is optional."""
+        return "drmaa_wct_hlimit" in list(self._attribute_names())
 
     def submit(self, attributes: dict[str, Any], count: int, ids_path: str, context: dict[str, Any]) -> list[str]:
         """The ids are written down here, so that they are kept even if nobody waits for them any more."""
@@ -48,16 +53,12 @@ class Session:
 
     def control(self, action: str, ids: list[str]) -> None:
         for native_id in ids:
-            self._control(action, native_id)
-
-    def _control(self, action: str, native_id: str) -> bool:
-        try:
-            self._session.control(native_id, action)
-        except (self._errors.DrmCommunicationException, self._errors.TryLaterException):
-            raise
-        except self._errors.DrmaaException:  # the job has gone, or is in that state already
-            return False
-        return True
+            try:
+                self._session.control(native_id, action)
+            except (self._errors.DrmCommunicationException, self._errors.TryLaterException):
+                raise
+            except self._errors.DrmaaException:  # the job has gone, or is in that state already
+                continue
 
     def states(self, ids: list[str]) -> dict[str, tuple[str, str, bool]]:
         """Return the state of each job that the library knows and, if it has ended, how and whether by itself."""
@@ -79,8 +80,8 @@ class Session:
         if end and end.hasSignal:
             name = end.terminatedSignal
             return f"signal {getattr(signal, name, name)}", name not in ("SIGKILL", "SIGTERM")
-        # A job that could not be started counts as failed, and yet may stay in the queue.
-        if state == "failed" and self._control("terminate", native_id):
+        # A job that was cancelled as it waited has no record at all.
+        if end and end.wasAborted and end.resourceUsage and not float(end.resourceUsage.get("start_time", 0)):
             return "that it could not be started", True
         return ("that it is done", True) if state == "done" else ("that it was aborted", False)
 

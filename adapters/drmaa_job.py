@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from samrm_bs.batch.interface import Refused, Submission
 from samrm_bs.jobspec import dialects
-from samrm_bs.jobspec.dialects.values import clock_time, plain_name
+from samrm_bs.jobspec.dialects.values import plain_name
 from samrm_bs.jobspec.model import NativeOption
 
 from . import sge_job
@@ -52,8 +52,6 @@ def for_any_system(submission: Submission, dialect: str | None) -> Template:
     if submission.log_folder:  # a path in a template cannot name the job's id
         attributes |= {"outputPath": f":{os.devnull}", "joinFiles": True}
         header = f'exec >>{shlex.quote(submission.log_folder)}/"job-{job_id}.log" 2>&1\n'
-    if dialect is None and spec.walltime_s:
-        attributes["hardWallclockTimeLimit"] = clock_time(spec.walltime_s)
     if dialect is None and spec.begin_at and not submission.project_has_run:
         attributes["startTime"] = time.strftime("%Y/%m/%d %H:%M:%S +00:00", time.gmtime(spec.begin_at))
     words = _words_for_each_job(submission, dialect) if dialect else []

@@ -70,7 +70,7 @@ class Register:
                     _remove(self.path(_tag_of(path), "sh"), *(self.path(tag, "end") for tag in ids), path)
 
     def forget(self, tag_list: Collection[str]) -> None:
-        _remove(*(self.path(tag, kind) for tag in tag_list for kind in ("ids", "seen", "end")))
+        _remove(*(self.path(tag, kind) for tag in tag_list for kind in ("sh", "ids", "seen", "end")))
 
     def _files(self, kind: str) -> list[str]:
         return glob.glob(os.path.join(glob.escape(self.folder), f"samrm-*.{kind}"))

@@ -100,7 +100,7 @@ class Session:
         answer = json.loads(line)
         if "error" not in answer:
             return answer["result"]
-        error = self._phrases.error(re.sub("^code [0-9]+: ", "", answer["text"]))
+        error = self._phrases.error(re.sub("^code [0-9]+: ", "", answer["text"]) or answer["error"])
         if isinstance(error, Refused) and answer["error"] in _KINDS:
             # A library does not tell whether its request had left when it lost contact.
             kind = _KINDS[answer["error"]]

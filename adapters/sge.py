@@ -81,7 +81,7 @@ class SgeAdapter(Adapter, Gates):
 
     @classmethod
     def is_configured(cls, env: Mapping[str, str]) -> bool:
-        return os.path.isfile(os.path.join(cell_folder(env), "act_qmaster"))
+        return bool(env.get("SGE_ROOT")) or os.path.isfile(os.path.join(cell_folder(env), "act_qmaster"))
 
     def most_at_once(self, submission: Submission) -> int:
         return most_in_array(submission)
