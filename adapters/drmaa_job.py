@@ -36,7 +36,10 @@ def for_grid_engine(submission: Submission) -> Template:
     options = [cwd if option.flag == "-cwd" else option for option in sge_job.job_options(submission)]
     options += [NativeOption("-w", "n")] * all(option.flag != "-w" for option in options)
     words = [word for option in options for word in dialects.named("sge").words(option)]
-    return Template(sge_job.job_script(submission), {}, [*words, "-b", "n", "-shell", "y"])
+    script = sge_job.job_script(submission)
+    if "\n#$" in script:  # the library reads such lines as directives, whatever -C says
+        script = "#!/bin/sh\neval " + shlex.quote(script).replace("\n#$", "\n''#$") + "\n"
+    return Template(script, {}, [*words, "-b", "n", "-shell", "y"])
 
 
 def for_any_system(submission: Submission, dialect: str | None) -> Template:

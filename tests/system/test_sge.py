@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -64,12 +65,14 @@ def test_a_script_sees_what_it_would_under_qsub_whatever_the_queues_shell(lab, a
     assert native[f"job.sh.oID{'.3' * bool(array)}"].startswith(f"{lab.folder} word bash\njob.sh\n2\nsmp\n")
 
 
-def test_request_files_and_directives_in_our_own_script_do_not_derail_a_job(lab):
-    (lab / ".sge_request").write_text("-h -t 1-3 # for all my jobs\n-sync y -b y -S /bin/false -A grant\n")
+@pytest.mark.parametrize(("adapter", "own"), [("sge", {}), ("drmaa", {"dialect": "sge"})], ids=["sge", "drmaa"])
+def test_request_files_and_directives_in_our_own_script_do_not_derail_a_job(lab, adapter, own):
+    requests = "-h -t 1-3 # for all my jobs\n-sync y -b y -S /bin/false -A grant\n"
     with (
-        trial_in(lab) as trial,
+        trial_in(lab, adapter, own=own) as trial,
         lab.cluster.changed(["-sq", "all.q"], "-Mq", setting(shell_start_mode="posix_compliant")),
     ):
+        Path(trial.folder, ".sge_request").write_text(requests)
         job = trial.one(f'#$ -no such option\necho "$SGE_ACCOUNT $SGE_TASK_ID" > {lab / "seen"}')
         trial.ending(job)
     assert lab.lines("seen") == ["grant undefined"]
