@@ -57,6 +57,7 @@ class LsfAdapter(Adapter, Gates):
         models=("i", "ii"),
         commands=("bsub", "bjobs", "bstop", "bresume", "bkill", "bhist", "bparams", "lsid"),
         connection_variables=("LSF_ENVDIR", "LSF_SERVERDIR", "LSF_BINDIR", "LSF_LIBDIR", "LSF_UNIT_FOR_LIMITS"),
+        spools_logs=True,
         lowers_priority=True,
         bulk_shares_id=True,
         single_job_variables={"LSB_JOBINDEX": "0", "LSB_JOBINDEX_END": None, "LSB_JOBINDEX_STEP": None},

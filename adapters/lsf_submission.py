@@ -1,7 +1,9 @@
 """The command line, environment and script with which bsub submits one of a project's jobs."""
 
+import contextlib
 import math
 import os
+import pwd
 import re
 import shlex
 import time
@@ -112,9 +114,7 @@ def for_lava(options: list[NativeOption], site: Site) -> list[NativeOption]:
         flag = _NEAREST_IN_LAVA.get(option.flag, option.flag)
         if flag[1:] in _OF_LAVA.split():
             kept.append(NativeOption(flag, option.value))
-        elif (flag, option.value) not in (("-rn", None), ("-env", "all")) and (
-            flag != "-cwd" or "%" in (option.value or "")
-        ):
+        elif not re.fullmatch("-rn|-env all|-cwd [^%]*", " ".join(words(option))):  # which bsub does unasked
             raise Refused(f"{site.product} has no option {' '.join(words(option))!r}")
     return kept
 
@@ -126,14 +126,17 @@ def _environment(submission: Submission) -> tuple[dict[str, str], str]:
     """
     spec, users = submission.spec, submission.context.env
     asked = exported(values_of(in_force(spec.directives, spec.arguments)).get("-env", "all"))
+    kept_back = {*_HIDE_THE_ANSWER, *ONE_TRY}
     apart = {
         name: value
         for name, value in users.items()
-        if not _is_shell_name(name) or re.search("['\n]", value) or name in (*_HIDE_THE_ANSWER, *ONE_TRY)
+        if not _is_shell_name(name) or re.search("['\n]", value) or name in kept_back
     }
+    # LSF gives a job its account's home, even if the user has chosen another.
+    home = {"HOME": users["HOME"]} if users.get("HOME", _accounts_home()) != _accounts_home() else {}
     wanted = {
         name: value
-        for name, value in apart.items()
+        for name, value in (apart | home).items()
         if asked.get(name) is None and (name in asked or ("all" in asked and f"~{name}" not in asked))
     }
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in wanted.items() if _is_shell_name(name))
@@ -142,6 +145,12 @@ def _environment(submission: Submission) -> tuple[dict[str, str], str]:
     again = f'exec /usr/bin/env -- {others} /bin/sh "$0" again'
     header = f"if [ $# = 0 ]; then\nunset {' '.join(ONE_TRY)}\n{exports}{again}\nfi\n"
     return {name: value for name, value in users.items() if name not in apart} | ONE_TRY, header
+
+
+def _accounts_home() -> str | None:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_dir
+    return None
 
 
 def _is_shell_name(name: str) -> bool:

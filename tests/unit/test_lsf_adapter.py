@@ -213,7 +213,7 @@ def test_options_reach_ibms_bsub_untouched_and_do_not_mislead_volclavas(lsf):
 
 
 def test_the_script_restores_what_is_kept_from_bsub(lsf):
-    odd = {"QUOTED": "it's\n$(x)", "BASH_FUNC_module%%": "() { :\n}", "BSUB_QUIET": "y"}
+    odd = {"QUOTED": "it's\n$(x)", "BASH_FUNC_module%%": "() { :\n}", "BSUB_QUIET": "y", "HOME": "/chosen"}
     submission = job(lsf, body="cat /proc/$$/environ\n", context=Context(str(lsf.folder), lsf.env | odd))
     options(lsf, submission)
     seen = subprocess.run(["/bin/sh", submission.script_path], env={"LSB_NTRIES": "1"}, capture_output=True, text=True)

@@ -32,7 +32,8 @@ DEPENDENCY: dict[Condition, str] = {"start": "started", "end": "ended", "success
 MAIL: dict[str, list[MailEvent]] = {"-B": ["begin"], "-N": ["end", "fail"], "-Ne": ["fail"]}
 # sam-submit and the job wrapper do what these ask for, on any batch system. A lost job is always replaced.
 _DONE_BY_US = ("-J", "-H", "-K", "-i", "-o", "-oo", "-e", "-eo", "-outdir", "-cwd", "-env", "-r", "-rn", "-Zs")
-_PORTABLE = {*_DONE_BY_US, *(flag for flags in OPTION_FOR.values() for flag in flags)}
+_ONLY_INFORM = ("-Jd", "-We")
+_PORTABLE = {*_DONE_BY_US, *_ONLY_INFORM, *(flag for flags in OPTION_FOR.values() for flag in flags)}
 _NOT_FOR_PROJECTS = (*INTERACTIVE, "-pack", "-jsdl", "-jsdl_strict", "-json", "-yaml")
 _SAME_AS = {"-oo": "-o", "-eo": "-e", "-is": "-i", "-rn": "-r"}
 _ADD_UP = {"-R", "-f", "-data", "-a"}
@@ -92,6 +93,7 @@ def describe(directives: list[NativeOption], arguments: list[NativeOption], env:
         join_output=stderr in (None, stdout),
         directory=values.get("-cwd"),
         wait="-K" in values,
+        ignored_elsewhere=[" ".join(words(option)) for option in options if option.flag in _ONLY_INFORM],
         not_for_projects=[flag for flag in values if flag in _NOT_FOR_PROJECTS],
         directives=directives,
         arguments=arguments,
