@@ -100,8 +100,8 @@ def _requirements(given: list[str], submission: Submission, site: Site) -> list[
         needs = {gate: 1, CACHE_RESOURCE: math.ceil(submission.cache_bytes / 1e9)}
         usage = ":".join(f"{name}={site.for_the_job(count, spec)}" for name, count in needs.items() if count)
         texts.append(f"select[{gate}>0] rusage[{usage}]")  # rusage alone passes over a resource that a host lacks
-    if len(texts) > 1 and (gate or site.is_lava):  # volclava takes one -R
-        if (whole := merged(texts)) is None:
+    if len(texts) > 1 and (gate or site.is_lava):  # volclava takes one -R, and no comma in it
+        if (whole := merged(texts, ":" if site.is_lava else ",")) is None:
             raise Refused(f"-R {' -R '.join(map(repr, texts))} cannot be joined: one is compound or has alternatives")
         texts = [whole]
     return [NativeOption("-R", text) for text in texts]

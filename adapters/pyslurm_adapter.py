@@ -36,7 +36,11 @@ class PyslurmAdapter(SlurmAdapter):
         return False
 
     def _slurm_version(self) -> str:
-        told = self._commands.repeatable(["scontrol", "--version"])
+        try:
+            told = self._commands.once(["scontrol", "--version"])
+        except BatchError as error:
+            need = "pyslurm needs Slurm's commands and a slurm.conf, without which its import ends the process"
+            raise type(error)(f"{need}; check PATH and SLURM_CONF: {error}") from None
         if found := re.search(r"[0-9]+\.[0-9]+\S*", told):
             return found[0]
         raise Refused(f"pyslurm must match the site's Slurm, whose version is unknown: scontrol says {told.strip()!r}")
@@ -64,7 +68,8 @@ class PyslurmAdapter(SlurmAdapter):
             return super().submit(submission)
         places.write_whole(submission.script_path, job_script(submission))
         context = submission.context
-        number = self._library.call("submit", fields, environment(context, self._propagation), context.directory)
+        env = environment(fields, context, self._propagation)
+        number = self._library.call("submit", fields, env, context.directory)
         return task_ids(str(number), submission.count)
 
     def poll(self) -> list[JobStatus]:

@@ -28,6 +28,7 @@ _TEXTS = {
     "--reservation": "reservations",
     "--wckey": "wckey",
 }
+_TOLD_TO_THE_JOB = {"name": "JOB_NAME", "cpus_per_task": "CPUS_PER_TASK", "dependencies": "JOB_DEPENDENCY"}
 _COUNT, _MEMORY = "[1-9][0-9]{0,3}", "[1-9][0-9]{0,8}[MG]?"
 
 
@@ -72,9 +73,10 @@ def description(submission: Submission) -> dict[str, Any] | None:
     return fields if is_text and not is_derived else None
 
 
-def environment(context: Context, config: Mapping[str, str]) -> dict[str, str]:
-    """Add what sbatch does, for Slurm to give the job its user's umask and limits."""
+def environment(fields: Mapping[str, Any], context: Context, config: Mapping[str, str]) -> dict[str, str]:
+    """Add what sbatch does, for the job's program, and for Slurm to give it its user's umask and limits."""
     added = {"SUBMIT_DIR": context.directory, "SUBMIT_HOST": socket.gethostname(), "PRIO_PROCESS": str(os.nice(0))}
+    added |= {name: str(fields[field]) for field, name in _TOLD_TO_THE_JOB.items() if field in fields}
     if context.umask >= 0:
         added["UMASK"] = f"0{context.umask:03o}"
     wanted, spared = (config.get(f"PropagateResourceLimits{end}", "(null)").split(",") for end in ("", "Except"))

@@ -212,6 +212,11 @@ def test_options_reach_ibms_bsub_untouched_and_do_not_mislead_volclavas(lsf):
     assert value("-R", gated) == "select[(avx) && (ds0>0)] span[hosts=1] rusage[ds0=1/job:cache_gb=1/job]"
 
 
+def test_a_job_takes_one_count_of_its_gate_where_volclava_reserves_for_each_task(lsf):
+    words = options(lsf, job(lsf, "-n 4 -R rusage[mem=100]", gate="ds0"), reserve_per="task")
+    assert value("-R", words) == "rusage[mem=100:ds0=0.249975] select[ds0>0]"
+
+
 def test_the_script_restores_what_is_kept_from_bsub(lsf):
     odd = {"QUOTED": "it's\n$(x)", "BASH_FUNC_module%%": "() { :\n}", "BSUB_QUIET": "y", "HOME": "/chosen"}
     submission = job(lsf, body="cat /proc/$$/environ\n", context=Context(str(lsf.folder), lsf.env | odd))

@@ -63,6 +63,12 @@ def test_an_unusable_library_is_explained(broken_site, slurm, pyslurm, fault, wo
         assert all(word in str(failure.value) for word in words), failure.value
 
 
+def test_so_is_a_host_with_no_configuration(broken_site):
+    adapter = broken_site("; echo fatal: Could not establish a configuration source >&2; exit 1", "22.5.3")
+    with pytest.raises(BatchError, match=r"pyslurm needs .* SLURM_CONF"):
+        adapter.review(JobSpec(dialect="slurm"))
+
+
 def test_a_library_that_hangs_is_given_up(broken_site):
     with pytest.raises(Unclear, match="no answer"):
         broken_site("22.05.8", "22.5.3", "import time; time.sleep(60)", 1).review(JobSpec(dialect="slurm"))
@@ -93,7 +99,8 @@ def test_so_does_an_option_in_the_environment():
     assert described("", SBATCH_QOS="high") is None
 
 
-def test_limits_travel_as_the_site_says():
+def test_a_job_gets_sbatchs_variables_and_the_limits_that_the_site_lets_travel():
     config = {"PropagateResourceLimits": "(null)", "PropagateResourceLimitsExcept": "MEMLOCK"}
-    env = environment(Context("/d", {}, 0o27, {resource.RLIMIT_NOFILE: 77}), config)
+    env = environment(described("-c 4"), Context("/d", {}, 0o27, {resource.RLIMIT_NOFILE: 77}), config)
     assert (env["SLURM_RLIMIT_NOFILE"], env["SLURM_UMASK"], "SLURM_RLIMIT_MEMLOCK" in env) == ("77", "0027", False)
+    assert (env["SLURM_CPUS_PER_TASK"], env["SLURM_JOB_NAME"]) == ("4", "n")

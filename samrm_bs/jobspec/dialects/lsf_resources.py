@@ -50,7 +50,7 @@ def sections(text: str) -> list[tuple[str, str]] | None:
     return [("select", bare)] * bool(bare) + [(name, content.strip()) for name, content in _SECTION.findall(text)]
 
 
-def merged(requirements: Iterable[str]) -> str | None:
+def merged(requirements: Iterable[str], between_usages: str = ",") -> str | None:
     """Join several -R strings into one with the same meaning, or return None if one of them is not simple."""
     contents: dict[str, list[str]] = {}
     for text in requirements:
@@ -62,7 +62,7 @@ def merged(requirements: Iterable[str]) -> str | None:
         contents["select"] = [" && ".join(f"({content})" for content in contents["select"])]
     if "rusage" in contents:  # a comma ends the reach of a duration, and each alternative gets the other strings
         choices = itertools.product(*(content.split("||") for content in contents["rusage"]))
-        contents["rusage"] = ["||".join(map(",".join, choices))]
+        contents["rusage"] = ["||".join(map(between_usages.join, choices))]
     return " ".join(f"{name}[{':'.join(parts)}]" for name, parts in contents.items())
 
 
