@@ -130,6 +130,8 @@ def _carry(job: Description, submission: Submission) -> None:
     folder = os.path.dirname(submission.script_path)
     if re.search(r'[,;="\\]', folder):
         raise Refused(f"HTCondor cannot transfer files from {folder!r}; set SAMRM_HOME to a folder with a plain name")
+    if odd := [os.path.basename(path) for path in submission.luggage if "," in path]:
+        raise Refused(f"HTCondor cannot transfer {odd[0]!r}, which has a comma in its name")
     job.set("should_transfer_files", when)
     job.set("when_to_transfer_output", "ON_EXIT")
     job.set("MY.WantIOProxy", "true")

@@ -1,6 +1,5 @@
 """What a job's ClassAd says of it, and constraints that name jobs."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -22,7 +21,7 @@ IS_OUR_HOLD = f"JobStatus == {HELD} && member(HoldReasonCode, {{{_BY_USER}, {_AT
 
 
 def statuses(ads: Iterable[Mapping[str, Any]], in_queue: bool) -> list[JobStatus]:
-    return [_status(ad, in_queue) for ad in ads if re.fullmatch(tags.TAG, str(ad.get(TAG)))]
+    return [_status(ad, in_queue) for ad in ads if tags.is_tag(str(ad.get(TAG)))]
 
 
 def native_id(ad: Mapping[str, Any]) -> str:

@@ -21,7 +21,7 @@ ENVIRONMENT_FD = 9  # the job's script leaves its original environment here, in 
 PARTS_FILE = "parts.json"  # for each part of a repeatable project: its units' indexes and numbers of files
 PLAN_FILE, TOKEN_FILE, SCRIPT_FILE, CLIENT_FILE = "plan.json", "token", "script", "samrm"
 # For pools with no shared file system: what goes to the worker, and what comes back.
-OUTWARD_FILE, PROGRAM_FILE, RETURN_FILE = "samrm-job.zip", "samrm-program", "samrm-return.zip"
+OUTWARD_FILE, RETURN_FILE = "samrm-job.zip", "samrm-return.zip"
 
 
 def literal(text: str) -> str:

@@ -105,6 +105,7 @@ class Ending(Struct, kw_only=True):
     interrupted: bool = False  # ended from outside, through no fault of the program
     fruitless: bool = False  # the program could not begin, or never asked for a file
     awaits_outputs: bool = False  # it ran with no shared file system, so the batch system has yet to bring them home
+    lost_outputs: bool = False  # the batch system tried to, and failed
     keeps_finished: bool = False  # its finished files are done, whatever its exit code
     error: str = ""
 

@@ -16,7 +16,7 @@ from typing import Any
 from samrm_bs import places
 from samrm_bs.client.transport import Connection
 from samrm_bs.errors import SamError, cause
-from samrm_bs.plan import PROGRAM_FILE, RETURN_FILE, Plan, literal
+from samrm_bs.plan import RETURN_FILE, Plan, literal
 
 from . import chirp
 from .feed import Feed, Unit
@@ -32,26 +32,24 @@ class Journey(Feed):
         self._scratch = scratch
         self._downloads = connection.another()
         self._is_copy: dict[str, bool] = {}  # by path at the station
-        self._has_shared = False
         self._logs: dict[str, tuple[str, bool]] = {}  # by path at home: the file here, and whether it is added to
-        self._is_loop = False
+        self._done_at_exit = self._has_taken = False
 
     def arrange(self, plan: Plan, launcher: Launcher) -> None:
         """The job stays in its scratch folder, as any such job does."""
-        self._is_loop = plan["kind"] == "loop"
+        self._done_at_exit = plan["kind"] == "loop" and not plan["done_at_release"]
         launcher.log_path, launcher.input_path = self._log_here, self._fetched
         plan["folders"] = [self._scratch]
-        carried = os.path.join(self._scratch, PROGRAM_FILE)
         program = plan["launch"]["command"][0]
-        here = os.path.join(self.folder, "program", os.path.basename(launcher.filled(program)))
-        if uses_carried := os.path.exists(carried) and not (os.path.isabs(program) and os.path.exists(program)):
-            os.renames(carried, here)
-            os.chmod(here, 0o700)
+        carried = os.path.join(self._scratch, os.path.basename(program))
+        is_missing = "/" in program and "{" not in program and not (os.path.isabs(program) and os.path.exists(program))
+        if uses_carried := is_missing and os.path.isfile(carried):
+            os.chmod(carried, 0o700)
         launches: list[Any] = [plan["launch"], *plan["by_index"].values()]
         for launch in launches:
             launch.pop("directory", None)
             if uses_carried and launch.get("command", [None])[0] == program:
-                launch["command"][0] = literal(here)
+                launch["command"][0] = literal(carried)
 
     def join(self, facts: dict[str, Any], patience: float) -> dict[str, Any]:
         welcome = super().join(facts, patience)
@@ -60,9 +58,9 @@ class Journey(Feed):
     def take(self) -> Unit | None:
         while unit := super().take():
             try:
-                for path in unit.paths if self._has_shared else [*(path for path, _ in self._shared), *unit.paths]:
+                for path in unit.paths if self._has_taken else [*(path for path, _ in self._shared), *unit.paths]:
                     self._fetched(path)
-                self._has_shared = True
+                self._has_taken = True
                 return unit._replace(paths=[self._here(path) for path in unit.paths])
             except (OSError, SamError) as error:
                 why = cause(error) if isinstance(error, OSError) else error
@@ -80,8 +78,11 @@ class Journey(Feed):
                         os.remove(path)
 
     def leave(self, ending: dict[str, Any]) -> None:
+        if not self._has_taken:  # so it does not matter that its outputs are missing
+            super().leave(ending)
+            return
         is_cut_short = bool(ending.get("interrupted") or self._signals.ending)
-        keeps = not (self._is_loop or is_cut_short)
+        keeps = not (self._done_at_exit or is_cut_short)
         self._write({"ending": ending | {"awaits_outputs": True, "keeps_finished": keeps, "interrupted": is_cut_short}})
         with self._calling, contextlib.suppress(SamError):
             self._has_left = True
@@ -101,12 +102,13 @@ class Journey(Feed):
         return None
 
     def _here(self, path: str) -> str:
-        return os.path.join(self.folder, "data", os.path.normpath(path).lstrip("/"))
+        is_url = not os.path.isabs(path)  # which the program reads by itself
+        return path if is_url else os.path.join(self.folder, "data", os.path.normpath(path).lstrip("/"))
 
     def _fetched(self, path: str) -> str:
         """The station serves its own copies. Other files are read by the user's own process on the submit host."""
         here = self._here(path)
-        if not os.path.exists(here):
+        if os.path.isabs(path) and not os.path.exists(here):
             os.makedirs(os.path.dirname(here), exist_ok=True)
             try:
                 if self._is_copy.get(path):

@@ -49,9 +49,8 @@ def ending_of(job: Tracked, status: JobStatus | None) -> Ending:
         error = f"the job ended without a word: {detail}{hint * never_began}"
         ending = Ending(interrupted=True, fruitless=never_began, error=error)
     elif ending.awaits_outputs and (job.stuck or status is None or not status.by_itself):
-        ending = Ending(
-            interrupted=True, fruitless=bool(job.stuck), error=f"the job's outputs did not arrive: {detail}"
-        )
+        error = f"the job's outputs did not arrive: {detail}"
+        ending = Ending(interrupted=True, fruitless=ending.fruitless, lost_outputs=bool(job.stuck), error=error)
     ending.results = results
     return ending
 

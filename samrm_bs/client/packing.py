@@ -7,7 +7,7 @@ import zipfile
 from importlib.resources import files
 
 from samrm_bs import places
-from samrm_bs.plan import OUTWARD_FILE, PARTS_FILE, PROGRAM_FILE, RETURN_FILE, TOKEN_FILE
+from samrm_bs.plan import OUTWARD_FILE, PARTS_FILE, RETURN_FILE, TOKEN_FILE
 
 # These use the standard library alone, and run on Python 3.9.
 TRAVELLING = {
@@ -33,7 +33,9 @@ def pack(revision: str, program: str | None) -> list[str]:
     luggage = [os.path.join(revision, OUTWARD_FILE), os.path.join(os.path.dirname(spool), places.ADDRESS)]
     places.write_whole(luggage[0], parcel.getvalue())
     if program and os.path.isfile(program) and not program.startswith(_ON_EVERY_WORKER):
-        luggage.append(os.path.join(revision, PROGRAM_FILE))
+        # A link, since HTCondor cannot be given every folder's name. The program arrives under its own name.
+        luggage.append(os.path.join(revision, "program", os.path.basename(program)))
+        os.mkdir(os.path.dirname(luggage[-1]))
         os.symlink(program, luggage[-1])
     return luggage
 

@@ -27,6 +27,7 @@ class Job:
     answered: Signal = field(default_factory=Signal)
     failed_on_a_file: bool = False
     watched: bool = False
+    sends_outputs: bool = False  # it has exited, so it is silent while the batch system brings them home
     joined_as: str = ""  # its id as the job itself sees it
     detail: str = ""  # the batch system's reason for its waiting
 

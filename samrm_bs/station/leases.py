@@ -128,6 +128,6 @@ def expire(books: Books) -> None:
     """Cancel silent jobs. Their files go to others only once the batch system confirms the end."""
     deadline = time.monotonic() - books.config.station.lease
     for job in books.jobs.values():
-        if job.record.state == "running" and job.heard < deadline and not job.record.cancelling:
+        if job.record.state == "running" and job.heard < deadline and not (job.record.cancelling or job.sends_outputs):
             log.warning("job %s of %s has been silent too long", job.record.native_id, job.project.record.name)
             supply.cancel_job(books, job)

@@ -104,10 +104,12 @@ def _settle_finished(books: Books, job: Job, ending: Ending) -> None:
         books.save_unit(project, unit)
         if unit.state == "pending":
             again.append(unit)
-    if job.finished and not (ending.interrupted or ending.keeps_finished or job.failed_on_a_file):
-        project.jobs_failing_at_exit = project.jobs_failing_at_exit + 1 if ending.exit_code else 0
+    if job.finished and (ending.lost_outputs or not ending.interrupted) and not job.failed_on_a_file:
+        has_failed = ending.lost_outputs or (ending.exit_code and not ending.keeps_finished)
+        project.jobs_failing_at_exit = project.jobs_failing_at_exit + 1 if has_failed else 0
         if project.jobs_failing_at_exit >= BAD_JOBS_TO_PAUSE and project.units:
-            last = f"{exit_words(ending.exit_code or 0)}: {one_line(ending.error)[-300:]}".removesuffix(": ")
+            code = exit_words(ending.exit_code) if ending.exit_code else ""
+            last = ": ".join(filter(None, (code, one_line(ending.error)[-400:])))
             lifecycle.pause(books, project, f"{BAD_JOBS_TO_PAUSE} jobs in a row failed after their last file ({last})")
     job.finished.clear()
     for unit in again:

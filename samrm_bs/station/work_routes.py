@@ -63,7 +63,7 @@ class WorkRoutes:
         job.heard = time.monotonic()
         outcomes.apply_results(self._books, job, asked.results)
         if asked.is_last:
-            job.watched = True
+            job.watched = job.sends_outputs = True
             leases.dismiss(self._books, job, job.record.dismissal or "it has ended")
         if (lease := asked.lease) is None:
             self._station.settle()

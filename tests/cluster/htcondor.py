@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import sys
+from pathlib import Path
 
 from tests.cluster.base import Cluster, until
 
@@ -52,3 +54,28 @@ class HTCondor(Cluster):
         if self.queue():
             self.run("sh", "-c", "condor_rm -all || true")  # the last job may have ended meanwhile
         until(lambda: not self.queue())
+
+
+class HTCondorApart(HTCondor):
+    """Its worker is in another file system domain, and sees no lab, nor this checkout or Python environment."""
+
+    def __init__(self):
+        super().__init__()
+        python = os.environ.get("SAMRM_TEST_WORKER_PYTHON", "/usr/bin/python3")
+        self.section += f'\nworker_python = "{python}"'
+        installed = self._settings["HTCONDOR_PREFIX"]
+        needed = (self.folder, Path(installed), Path(python).parents[1])
+        kept = [shlex.quote(str(path.relative_to("/tmp"))) for path in needed if path.is_relative_to("/tmp")]
+        hidden = {str(Path(__file__).parents[2]), sys.prefix} - {sys.base_prefix}
+        startd = self.folder / "startd"
+        startd.write_text(f"""#!/bin/sh -e
+[ "$APART" ] || APART=1 exec unshare --map-current-user --mount --keep-caps "$0" "$@"
+mount -n -t tmpfs none /mnt
+for kept in {" ".join(kept)}; do mkdir -p "/mnt/$kept"; mount -n --bind "/tmp/$kept" "/mnt/$kept"; done
+mount -n --move /mnt /tmp
+for hidden in {shlex.join(hidden)}; do [ ! -d "$hidden" ] || mount -n -t tmpfs none "$hidden"; done
+export _CONDOR_FILESYSTEM_DOMAIN=apart
+exec setpriv --ambient-caps=-all --inh-caps=-all {shlex.quote(installed)}/usr/sbin/condor_startd "$@"
+""")
+        startd.chmod(0o755)
+        self.extra.write_text(f"{self.extra.read_text()}STARTD = {startd}\n")
