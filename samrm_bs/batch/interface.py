@@ -138,6 +138,7 @@ class SiteHooks:
     user: str  # shell code for the job owner's name or uid
     instructions: str  # with {prologue} and {epilogue} for the scripts' paths
     runs_as_user: bool = False  # so their token is readable by all; it can only prompt a poll
+    epilogue_waits: bool = False  # for its call, since the batch system kills whatever it leaves behind
 
 
 class OwnSettings(Struct, kw_only=True):

@@ -35,7 +35,8 @@ def write_hooks(hooks: SiteHooks, state_dir: str, folder: str) -> str:
                 f'{shlex.join([*python_command(__name__), event, state_dir, folder])} "{hooks.job_id}" "{hooks.user}"'
             )
             paths[event] = os.path.join(folder, f"samrm-{event}.sh")
-            script = template.replace("@LIBRARIES@\n", library_line()).replace("@CALL@", call)
+            script = template.replace("@DETACHED@", "" if hooks.epilogue_waits and event == "epilogue" else " &")
+            script = script.replace("@LIBRARIES@\n", library_line()).replace("@CALL@", call)
             places.write_whole(paths[event], script, 0o755)
     except OSError as error:
         raise SamError(f"cannot write the hooks: {cause(error)}; run this as the station's user or root") from None
