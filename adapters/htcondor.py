@@ -80,6 +80,7 @@ class HTCondorAdapter(Adapter, Gates):
         "# Add to the workers' configuration, and run condor_reconfig:\nSTARTER_DEFAULT_JOB_HOOK_KEYWORD = SAMRM\n"
         "SAMRM_HOOK_PREPARE_JOB = {prologue}\nSAMRM_HOOK_JOB_EXIT = {epilogue}",
         runs_as_user=True,
+        epilogue_waits=True,
     )
     Settings = HTCondorSettings
     names_jobs = True
@@ -207,7 +208,7 @@ class HTCondorAdapter(Adapter, Gates):
             # This also gives the station its user record, without which a schedd refuses even a queue super user.
             spec, context = JobSpec(dialect="htcondor"), Context("/", self.env)
             trial = Submission(script_path="samrm-0-0", body="", name="samrm", spec=spec, context=context, held=True)
-            if READY not in self._probe(replace(trial, gate=gates[-1])).get("Requirements", ""):
+            if READY not in str(self._probe(replace(trial, gate=gates[-1])).get("Requirements")):
                 keep = "SET Requirements ($(MY.Requirements)) && (...)"
                 raise Refused(f"a job transform takes {READY} out of Requirements; make it add to them: {keep}")
             self._has_tried_gate = True

@@ -21,8 +21,9 @@ from samrm_bs.launch import python_command
 from samrm_bs.quantities import format_duration
 
 PHRASES = Phrases(
-    busy=r"MAX_JOBS_|[Ff]ailed to create new (cluster|proc)|would exceed",
-    down=r"Unable to locate|Failed to (connect|fetch|start command)|Failed communication|performing action|history",
+    busy=r"MAX_JOBS_|[Ff]ailed to create new (cluster|proc)|would exceed|Schedd says -[2-4]",
+    down=r"Unable to locate|Failed to (connect|fetch|start command)|Failed communication|performing action|history"
+    r"|Schedd says -1",
     unclear=r"commit transaction\W*$|Failed to (send|set|receive)|Connection reset|timed out",
 )
 NO_TOKEN = (
@@ -60,6 +61,9 @@ class Bindings:
             while (child := self._idle.pop()).poll() is not None:
                 _end(child)
             return child
+        named = self._env.get("CONDOR_CONFIG", "")
+        if os.path.isabs(named) and not named.endswith("|") and not os.path.exists(named):
+            raise Down(f"HTCondor cannot be reached: CONDOR_CONFIG names {named}, which does not exist")
         try:
             command = python_command(f"{__package__}.htcondor_child")
             return start(command, Context("/", self._env), subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)

@@ -75,11 +75,12 @@ def test_an_array_with_its_own_transfers_and_logs_in_a_subfolder(lab):
     (lab / "work" / "given").write_text("in\n")
     lab.script(
         "run.sh",
-        'echo $(cat "${0%/*}/greeting" -) "$1" "$COLOUR" $(head -n 1 "$SAM_FILE") | tee -a sum >&2; : > litter; echo ok',
+        'echo $(cat "${0%/*}/greeting" -) "$1" "$COLOUR" $(head -n 1 "$SAM_FILE") | tee -a sum >&2\n'
+        ": > litter; echo ok",
     )
     (lab / "job.sub").write_text(
-        "executable = run.sh\narguments = $(Process)\nenvironment = COLOUR=$(colour)\ninitialdir = work\ninput = given\n"
-        "output = logs/$(colour).out\nerror = logs/$INT(Process,%02d).err\nlog = events\n"
+        "executable = run.sh\narguments = $(Process)\nenvironment = COLOUR=$(colour)\ninitialdir = work\n"
+        "input = given\noutput = logs/$(colour).out\nerror = logs/$INT(Process,%02d).err\nlog = events\n"
         'transfer_input_files = greeting\ntransfer_output_files = sum\ntransfer_output_remaps = "sum = results/sum"\n'
         "queue colour in red green blue\n"
     )

@@ -49,7 +49,7 @@ def evaluated(expression: str) -> object:
         value = classad.ExprTree(expression).eval(classad.ClassAd())
     except (classad.ClassAdException, ValueError):
         raise ValueError("a number or a ClassAd expression") from None
-    is_constant = not re.search(r"[A-Za-z_]{2}", re.sub(r'(?i)\btrue\b|\bfalse\b|"[^"]*"', "", expression))
+    is_constant = not re.search(r"[A-Za-z_]{2}", re.sub(r'(?i)\btrue\b|\bfalse\b|"(\\.|[^"\\])*"', "", expression))
     return value if is_constant and not isinstance(value, classad.Value) else None
 
 
