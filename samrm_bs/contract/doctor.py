@@ -125,7 +125,9 @@ class _Examination:
 
     def reach(self) -> Iterator[Finding]:
         """Run a real project, whose one job looks for the cache."""
-        station, site, cache = self._station, self._trial.site, self._config.cache.path
+        station, site = self._station, self._trial.site
+        has_copies = any(not store.in_place for store in self._config.stores.values())
+        cache = self._config.cache.path if has_copies else None
         station.identify()
         dialect = dialects.named(self._trial.abilities.dialect or "slurm")
         asked = JobSpec(dialect="", queue=site.queue, account=site.account)
