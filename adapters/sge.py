@@ -62,6 +62,7 @@ class SgeAdapter(Adapter, Gates):
         bulk_shares_id=True,
         single_job_variables={"JOB_ID": "{job}", **NO_TASK},
         reserved_exit_codes=(99, 100),
+        hold_itself="$SGE_BINARY_PATH/qhold $JOB_ID && exit 99",
         list_hosts='cut -d " " -f 1 "${PE_HOSTFILE:-/dev/null}"',
     )
     hooks = SiteHooks(

@@ -64,6 +64,7 @@ class SlurmAdapter(Adapter, Gates):
         appends_logs=True,
         lowers_priority=True,
         single_job_variables={f"SLURM_ARRAY_{name}": None for name in _OF_ARRAYS},
+        hold_itself="scontrol requeuehold $SLURM_JOB_ID",
         list_hosts="scontrol show hostnames",
     )
     hooks = SiteHooks(
@@ -230,7 +231,8 @@ def job_options(submission: Submission) -> tuple[list[NativeOption], list[Native
         keeps_singleton = not submission.stands_in
         return [o for o in options if o.flag not in dropped or (o.value == "singleton" and keeps_singleton)]
 
-    defaults = [NativeOption("--job-name", submission.name.replace("\n", " ")), NativeOption("--no-requeue")]
+    requeue = NativeOption("--requeue" if submission.stands_in else "--no-requeue")
+    defaults = [NativeOption("--job-name", submission.name.replace("\n", " ")), requeue]
     if submission.steps_down:
         defaults.append(NativeOption("--nice", str(submission.steps_down * NICE_FOR_EACH_STEP)))
     ours = [NativeOption("--hold")] if submission.held else []

@@ -57,9 +57,10 @@ def job_status(
         return JobStatus(tag, native_id, "ended", detail, by_itself=state in _ENDED_BY_ITSELF)
     if state != "PENDING":
         return JobStatus(tag, native_id, "running", "", limit_s, priority=-nice)
-    if "requeued held" in reason.replace("_", " ").lower() or reason == "JobHoldMaxRequeue":
+    words = reason.replace("_", " ").lower()
+    if "requeued held" in words or reason == "JobHoldMaxRequeue":
         return JobStatus(tag, native_id, "stuck", f"Slurm could not start it: {reason}")
-    is_held = reason == "JobHeldUser"
+    is_held = reason == "JobHeldUser" or words == "job requeued in held state"
     return JobStatus(
         tag, native_id, "held" if is_held else "queued", "" if is_held else reason, limit_s, priority=-nice
     )

@@ -140,7 +140,7 @@ class Orders(Struct):
 
 class JobReport(Struct, kw_only=True, omit_defaults=True):
     job: Natural
-    event: Literal["submitted", "deferred", "down", "unclear", "refused", "seen", "ended", "released"]
+    event: Literal["submitted", "deferred", "down", "unclear", "refused", "seen", "ended", "released", "released_early"]
     native_id: str | None = None
     detail: str = ""
     time_limit_s: Natural | None = None

@@ -59,6 +59,9 @@ class ProjectSpool:
     def verdict(self) -> str:
         return os.path.join(self.folder, "verdict")
 
+    def released_early(self) -> str:
+        return os.path.join(self.folder, "released-early")
+
     def submission(self, recipe: Recipe, tag: str, *, held: bool, project_has_run: bool = False) -> Submission:
         return Submission(
             script_path=self.script(tag),
@@ -73,17 +76,19 @@ class ProjectSpool:
             luggage=recipe.luggage,
         )
 
-    def stand_in(self, job: Submission, recipe: Recipe) -> Submission:
-        """Return a small job that exits with the project's verdict, and waits for that if it is released early."""
+    def stand_in(self, job: Submission, recipe: Recipe, hold_itself: str | None) -> Submission:
+        """Return a small job that exits with the project's verdict. Released early, it says so and waits."""
         like = recipe.spec
         spec = JobSpec(dialect=like.dialect, queue=like.queue, account=like.account, walltime_s=STAND_IN_SECONDS)
         spec.arguments = dialects.named(like.dialect).write(spec, recipe.batch.own)
-        body = f"until read verdict < {shlex.quote(self.verdict())}; [ $verdict ]; do sleep 1; done 2>/dev/null\n"
+        verdict, mark = shlex.quote(self.verdict()), shlex.quote(self.released_early())
+        early = f"[ -e {verdict} ] || {{ : > {mark}; {hold_itself or ':'}; }}"
+        body = f'{early}\nuntil [ -e {verdict} ]; do sleep 1; done\nexit "$(cat {verdict})"\n'
         # A project that waits for all jobs of its own name must not wait for itself.
         name = job.name + ".end" * (like.is_dependent and not like.dependencies)
         return Submission(
             script_path=job.script_path,
-            body=f"verdict=\n{body}exit $verdict\n",
+            body=body,
             name=name,
             spec=spec,
             context=job.context,

@@ -14,13 +14,18 @@ LEAST_IN_BULK = 10  # fewer are quick enough one by one, and then look just as t
 class Sender:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._shares_ids = adapter.abilities_with(adapter.settings).bulk_shares_id
+        self._abilities = adapter.abilities_with(adapter.settings)
         self._most_at_once = MOST_JOBS
 
     def with_its_like(self, first: Tracked, others: list[Tracked]) -> list[Tracked]:
         """Return the job, with those that can be submitted in the same call."""
         order = first.order
-        if order.first or order.stands_in or first.goes_alone or (self._shares_ids and first.recipe.reads_job_id):
+        if (
+            order.first
+            or order.stands_in
+            or first.goes_alone
+            or (self._abilities.bulk_shares_id and first.recipe.reads_job_id)
+        ):
             return [first]
         alike = {
             job.order.job: job
@@ -49,7 +54,7 @@ class Sender:
             raise
 
     def _send_stand_in(self, job: Tracked, like_the_others: Submission) -> list[str]:
-        submission = job.spool.stand_in(like_the_others, job.recipe)
+        submission = job.spool.stand_in(like_the_others, job.recipe, self._abilities.hold_itself)
         try:
             return self._adapter.submit(submission)
         except Refused:  # the queue may take no small jobs

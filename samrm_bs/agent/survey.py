@@ -1,5 +1,7 @@
 """Compare one poll of the batch system with the jobs that should be there."""
 
+import contextlib
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -58,6 +60,8 @@ class Survey:
         if kept.state == "stuck":
             job.stuck = replace(kept, state="ended", by_itself=True)
             self.to_cancel.append(kept.native_id)
+        if job.order.stands_in and job.order.verdict is None and _was_released_early(job, kept):
+            self.reports.append((job, JobReport(job=job.order.job, event="released_early")))
         job.native_id = kept.native_id
         if job.switched_at < self.began:
             job.is_released = kept.state != "held"
@@ -86,8 +90,12 @@ class Survey:
             job.missing_since, job.missing_polls = None, 0
 
     def _ended(self, job: Tracked, status: JobStatus | None, missing_for: float | None = None) -> None:
+        status = job.stuck or status
+        if job.order.stands_in and status and status.by_itself:  # nobody has cancelled it
+            self.reports.append((job, JobReport(job=job.order.job, event="released")))
+            return
         is_told = job.order.want == "gone" or job.order.stands_in
-        ending = None if is_told else endings.ending_of(job, job.stuck or status)
+        ending = None if is_told else endings.ending_of(job, status)
         self.reports.append((job, JobReport(job=job.order.job, event="ended", ending=ending, missing_s=missing_for)))
 
 
@@ -100,6 +108,13 @@ def _may_just_go(job: Tracked) -> bool:
         return not job.may_exist
     _, ending = endings.read_journal(job.spool, order.job) or ([], None)
     return ending is not None and not ending.awaits_outputs
+
+
+def _was_released_early(job: Tracked, status: JobStatus) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(job.spool.released_early())
+        return True
+    return status.state == "queued"
 
 
 def _is_time_to_ask(job: Tracked) -> bool:

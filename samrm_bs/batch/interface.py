@@ -53,6 +53,7 @@ class Abilities:
     # What makes such a job look like a plain one: for each variable a template, or None to remove it.
     single_job_variables: Mapping[str, str | None] = field(default_factory=dict)
     reserved_exit_codes: tuple[int, ...] = ()  # that would make it run a job again, or keep it
+    hold_itself: str | None = None  # shell code with which a stand-in that has started goes back to being held
     list_hosts: str | None = None  # shell code that prints the hosts of the job in which it runs, one a line
 
 

@@ -42,12 +42,15 @@ def read_request(given: list[str], called_as: str, site_dialect: SiteDialect, en
     notices: list[str] = []
     ours = (our_directives(program.script, notices) if program.script else {}) | reading.words.ours
     chosen = ours.get("dialect")
+    unread: list[str] = []
     if chosen is None:
         site = site_dialect(ours.get("adapter"))
         default = site or WITHOUT_BATCH_SYSTEM
         default = default if not linked or default in linked else reading.dialect.name
         chosen, *unread = (recognised(program.script, site or default) if program.script else []) or [default]
-        notices += [f"{program.name} is read as a script for {chosen}; its lines for {n} are not" for n in unread]
+    elif program.script:
+        unread = [name for name in recognised(program.script, chosen) if dialects.KNOWN[name] != dialects.KNOWN[chosen]]
+    notices += [f"{program.name} is read as a script for {chosen}; its lines for {name} are not" for name in unread]
     if not linked or chosen in linked:
         reading = _read_again(given, reading, dialects.named(chosen), env)
     request = combine(program, reading.words.ours, reading.words.native, reading.dialect, chosen, env)

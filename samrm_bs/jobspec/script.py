@@ -24,13 +24,13 @@ _SITES_OWN = 2  # in the units of Dialect.evidence
 @cache
 def content_of(path: str | None) -> bytes:
     """A pipe can be read only once, and several dialects may look at it."""
-    with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
+    with open(sys.stdin.fileno() if path is None else path, "rb", closefd=path is not None) as file:
         return file.read(LARGEST_SCRIPT + 1)
 
 
 def read_script(path: str | None) -> Script:
     """Read the named script or, with no name, standard input."""
-    name = path or "standard input"
+    name = "standard input" if path is None else path
     if kind := _OTHER_FORMATS.get(os.path.splitext(name)[1].lower()):
         raise SamError(f"{shown(name)}: {kind} are not supported; give a job script")
     if path is None and (sys.stdin is None or sys.stdin.isatty()):

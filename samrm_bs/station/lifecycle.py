@@ -13,6 +13,8 @@ from samrm_bs.station.copies import facts_of
 from samrm_bs.station.records import FileRecord, JobRecord, ProjectRecord, ProjectState, UnitRecord
 from samrm_bs.station.sources import cache_need
 
+_HELD = "it was submitted with a hold"
+
 
 def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord], shared: list[FileRecord]) -> Project:
     """Enter a project. It asks for no file until the batch system has accepted its first job."""
@@ -81,12 +83,17 @@ def restore(books: Books, record: ProjectRecord) -> None:
 
 def activate(books: Books, project: Project) -> None:
     if project.record.starts_paused:
-        _set_state(books, project, "paused", "it was submitted with --hold")
+        _set_state(books, project, "paused", _HELD)
     else:
         _set_state(books, project, "running")
     books.copies.bind(project.record.shared)
     _bind(books, project, list(project.units.values()))
     _show_to_policy(books, project, list(project.units.values()))
+
+
+def lift_hold(books: Books, project: Project) -> None:
+    if (project.record.state, project.record.note) == ("paused", _HELD):
+        _set_state(books, project, "running")
 
 
 def refuse(books: Books, project: Project, cause: str) -> None:

@@ -28,8 +28,10 @@ def orders(project: Project) -> list[Order]:
 
 
 def apply(books: Books, project: Project, news: JobReport) -> None:
-    """Whoever cancels the job whose id they were given means to cancel the work."""
+    """Whoever cancels or releases the job whose id they were given means the project."""
     record = project.record
+    if news.event == "released_early":
+        lifecycle.lift_hold(books, project)
     if news.event in ("released", "ended", "refused"):
         record.stand_in = None
         if news.event != "released" and not _is_due(project):

@@ -173,17 +173,30 @@ def test_a_failed_project_fails_its_id_and_cancelling_the_id_cancels_the_project
     assert lab.cluster.queue() == []
 
 
-def test_a_stand_in_that_is_released_early_still_waits(slurm_lab):
-    lab = slurm_lab.configure(poll="1h").start()
-    lab.files(1)
-    (lab / "tape.stalled").touch()
-    job = lab.run("sam-submit", "--parsable", "--dataset", "files.csv", "--each", "--", "true").stdout.strip()
-    lab.run("scontrol", "release", job)
-    until(lambda: job in lab.cluster.queue("--states=running"))
-    time.sleep(1.5)
-    assert job in lab.cluster.queue("--states=running")
-    (lab / "tape.stalled").unlink()
-    lab.run("sbatch", "--wait", f"--dependency=afterok:{job}", "--wrap", "true")
+@pytest.mark.parametrize(
+    ("system", "options", "release"),
+    [("slurm", ["--parsable", "--hold"], ["scontrol", "release"]), ("sge", ["-terse", "-h"], ["qrls"])],
+)
+def test_releasing_the_id_starts_a_held_project_and_its_dependents_still_wait(clusters, system, options, release):
+    with new_lab(clusters(system)) as lab:
+        lab.configure(poll="5s").start()
+        lab.files(1)
+        (lab / "tape.stalled").touch()
+        job = lab.run("sam-submit", *options, "--dataset", "files.csv", "--each", "--", "true").stdout.strip()
+        command, _, depending = COMMANDS[system]
+        lab.run(command, *(word.format(job) for word in depending), lab.script("merge", "touch merged"))
+        assert lab.status("true-1")["state"] == "paused"
+        lab.run(*release, job)
+        until(lambda: lab.status("true-1")["state"] == "running")
+        time.sleep(2)
+        running = ["squeue", "-h", "--states=running"] if system == "slurm" else ["qstat", "-s", "r"]
+        until(lambda: not lab.run(*running).stdout)
+        assert not (lab / "merged").exists()
+        (lab / "tape.stalled").unlink()
+        lab.wait("true-1")
+        if system == "slurm":  # a requeued job waits two minutes
+            lab.run("scontrol", "update", f"job={job}", "starttime=now", code=None)
+        until((lab / "merged").exists)
 
 
 @pytest.mark.parametrize(
