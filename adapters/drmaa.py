@@ -7,11 +7,11 @@ exist. Otherwise we keep a register of our jobs, and ask the library after each.
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Literal
 
 from samrm_bs import places
-from samrm_bs.batch.commands import NEVER, Phrases
+from samrm_bs.batch.commands import NEVER, Phrases, in_calls
 from samrm_bs.batch.interface import (
     Abilities,
     Adapter,
@@ -24,6 +24,7 @@ from samrm_bs.batch.interface import (
     Refused,
     Submission,
 )
+from samrm_bs.batch.library import told
 from samrm_bs.batch.programs import native_program
 from samrm_bs.config import BatchSettings
 from samrm_bs.errors import SamError
@@ -119,7 +120,7 @@ class DrmaaAdapter(Adapter, Gates):
         register.forget(submission.tags)
         places.write_whole(attributes["remoteCommand"], template.script, 0o700)
         context = replace(submission.context, env={**self._defaults, **submission.context.env})
-        where = {"ids_path": register.path(tag, "ids"), "context": asdict(context)}
+        where = {"ids_path": register.path(tag, "ids"), "context": told(context)}
         try:
             return list(self._session.call("submit", attributes=attributes, count=submission.count, **where))
         except (Refused, Busy):
@@ -137,7 +138,7 @@ class DrmaaAdapter(Adapter, Gates):
         statuses = self._register.endings()
         # Where an id was used again, the later job has it.
         live = {known[tag]: tag for tag in sorted(known.keys() - statuses.keys(), key=lambda tag: (len(tag), tag))}
-        for ids in _in_requests(list(live)):
+        for ids in in_calls(list(live), IDS_PER_REQUEST):
             for native_id, (state, how, by_itself) in self._session.call("states", ids=ids).items():
                 tag = live[native_id]
                 if state == "ended":
@@ -168,7 +169,7 @@ class DrmaaAdapter(Adapter, Gates):
         self._control("terminate", native_ids)
 
     def _control(self, action: str, native_ids: Sequence[str]) -> None:
-        for ids in _in_requests(native_ids):
+        for ids in in_calls(native_ids, IDS_PER_REQUEST):
             self._session.call("control", action=action, ids=ids)
 
     def examine(self) -> list[Finding]:
@@ -185,7 +186,3 @@ class DrmaaAdapter(Adapter, Gates):
 
     def gate_setup(self, gates: int, cache_gb: int) -> str:
         return self._sge.gate_setup(gates, cache_gb)
-
-
-def _in_requests(ids: Sequence[str]) -> list[Sequence[str]]:
-    return [ids[first : first + IDS_PER_REQUEST] for first in range(0, len(ids), IDS_PER_REQUEST)]

@@ -1,16 +1,12 @@
-"""The process that holds one DRMAA session. It reads a request a line, and answers each, in JSON.
-
-The library allows one session a process, has no time-outs, and takes a job's environment from its own process.
-"""
+"""The process that holds one DRMAA session."""
 
 import contextlib
 import fcntl
-import json
 import os
-import resource
 import signal
-import sys
 from typing import Any
+
+from samrm_bs.batch.library_server import as_submitter, serve
 
 
 class Session:
@@ -35,9 +31,8 @@ class Session:
 
     def submit(self, attributes: dict[str, Any], count: int, ids_path: str, context: dict[str, Any]) -> list[str]:
         """The ids are written down here, so that they are kept even if nobody waits for them any more."""
-        with open(ids_path, "w") as record:
+        with open(ids_path, "w") as record, as_submitter(**context):
             fcntl.flock(record, fcntl.LOCK_EX)
-            _become(**context)
             template = self._session.createJobTemplate()
             try:
                 for name, value in attributes.items():
@@ -86,30 +81,5 @@ class Session:
         return ("that it is done", True) if state == "done" else ("that it was aborted", False)
 
 
-def _become(directory: str, env: dict[str, str], umask: int, limits: dict[str, int]) -> None:
-    os.chdir(directory)
-    os.environ.clear()
-    os.environ.update(env)
-    if umask >= 0:
-        os.umask(umask)
-    for limit, soft in limits.items():
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(int(limit), (soft, resource.getrlimit(int(limit))[1]))
-
-
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # libraries print their warnings
-    session, patience = None, int(sys.argv[1])
-    for line in sys.stdin:
-        signal.alarm(patience)
-        name, arguments = json.loads(line)
-        try:
-            session = session or Session()
-            answer = {"result": getattr(session, name)(**arguments)}
-        except Exception as error:
-            answer = {"error": type(error).__name__, "text": str(error)}
-        with contextlib.suppress(BrokenPipeError):
-            print(json.dumps(answer), file=answers, flush=True)
-        signal.alarm(0)
-    os._exit(0)  # closing a session can take seconds, and changes nothing for its jobs
+    serve(Session)

@@ -2,12 +2,8 @@
 
 import contextlib
 import glob
-import json
-import math
 import os
 import re
-import select
-import subprocess
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -15,11 +11,9 @@ from typing import Any
 from samrm_bs import places
 from samrm_bs.batch.commands import Phrases
 from samrm_bs.batch.interface import BatchError, Busy, Down, Refused, Unclear
+from samrm_bs.batch.library import Child, NotLoaded
 from samrm_bs.errors import cause, one_line
-from samrm_bs.launch import python_command
-from samrm_bs.quantities import format_duration
 
-LATE_ANSWER_TIMEOUTS = 5  # how long a child that was given up may still note a job's id
 # Grid Engine's library links jemalloc, which cannot be loaded at run time without this room.
 _TUNABLE = "glibc.rtld.optional_static_tls=16384"
 _KINDS: dict[str, type[BatchError]] = {
@@ -38,7 +32,7 @@ class Session:
         self._contact_path = contact_path
         self._phrases = phrases
         self._lock = threading.Lock()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._system = ""
 
     def call(self, name: str, **arguments: object) -> Any:
@@ -53,29 +47,19 @@ class Session:
             return self._system
 
     def _open(self) -> None:
-        if self._child and self._child.poll() is None:
+        if self._child and self._child.is_alive:
             return
-        command = [*python_command(f"{__package__}.drmaa_child"), str(math.ceil(self._timeout * LATE_ANSWER_TIMEOUTS))]
-        contact, pipe = None, subprocess.PIPE
+        contact = None
         with contextlib.suppress(FileNotFoundError), open(self._contact_path) as file:
             contact = file.read() or None
         try:
-            self._child = subprocess.Popen(
-                command,
-                0,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=self._env,
-                start_new_session=True,
-            )
+            self._child = Child("the DRMAA library", f"{__package__}.drmaa_child", self._env, self._timeout)
             opened = self._ask("open", {"contact": contact})
             os.makedirs(os.path.dirname(self._contact_path), 0o700, exist_ok=True)
             places.write_whole(self._contact_path, opened["contact"])
         except OSError as error:
             raise Down(f"cannot start a DRMAA session: {cause(error)}") from None
-        except Refused as error:
+        except (NotLoaded, Refused) as error:
             self._leave()
             remedy = "it needs the extra samrm-bs[drmaa], and the path of a DRMAA 1 library in the setting library"
             raise Refused(f"cannot use DRMAA ({error}); {remedy}") from None
@@ -84,39 +68,22 @@ class Session:
         self._system = opened["system"]
 
     def _ask(self, name: str, arguments: Mapping[str, object]) -> Any:
-        child, line = self._child, b""
-        assert child and child.stdin and child.stdout
-        with contextlib.suppress(BrokenPipeError), open(child.stdin.fileno(), "wb", closefd=False) as requests:
-            requests.write(json.dumps([name, arguments]).encode() + b"\n")
-        waiting = select.poll()
-        waiting.register(child.stdout, select.POLLIN)
-        while not line.endswith(b"\n"):
-            is_late = not waiting.poll(self._timeout * 1000)
-            if is_late or not (more := child.stdout.read(1 << 16)):
-                self._leave(may_finish=name == "submit")
-                how = f"gave no answer in {format_duration(self._timeout)}" if is_late else "ended its process"
-                raise Unclear(f"the DRMAA library {how}")
-            line += more
-        answer = json.loads(line)
+        assert self._child
+        answer = self._child.ask(name, arguments, lingers=name == "submit")  # it may yet note the job's id
         if "error" not in answer:
             return answer["result"]
-        error = self._phrases.error(re.sub("^code [0-9]+: ", "", answer["text"]) or answer["error"])
-        if isinstance(error, Refused) and answer["error"] in _KINDS:
+        error = self._phrases.error(re.sub("^code [0-9]+: ", "", answer["error"]) or answer["kind"])
+        if isinstance(error, Refused) and answer["kind"] in _KINDS:
             # A library does not tell whether its request had left when it lost contact.
-            kind = _KINDS[answer["error"]]
+            kind = _KINDS[answer["kind"]]
             error = (Unclear if kind is Down else kind)(one_line(str(error)))
         if isinstance(error, Down):
             self._leave()
         raise error
 
-    def _leave(self, may_finish: bool = False) -> None:
-        child, self._child = self._child, None
-        if child and child.stdin and child.stdout:
-            child.stdin.close()
-            child.stdout.close()
-            if not may_finish:
-                child.kill()
-                child.wait()
+    def _leave(self) -> None:
+        if self._child:
+            self._child.close()
 
 
 def grid_engine_library(env: Mapping[str, str]) -> str | None:

@@ -6,14 +6,14 @@ an attribute of its own, which the station sets when it can feed that job.
 
 import getpass
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from samrm_bs import places
-from samrm_bs.batch.commands import IDS_PER_CALL
+from samrm_bs.batch.commands import in_calls
 from samrm_bs.batch.interface import (
     Abilities,
     Adapter,
@@ -30,13 +30,14 @@ from samrm_bs.batch.interface import (
     SiteHooks,
     Submission,
 )
+from samrm_bs.batch.library import told
 from samrm_bs.config import BatchSettings
 from samrm_bs.jobspec.dialects.htcondor_keys import command_of
 from samrm_bs.jobspec.dialects.htcondor_queue import statements_before
 from samrm_bs.jobspec.dialects.htcondor_syntax import as_file
 from samrm_bs.jobspec.model import JobSpec
 
-from .htcondor_calls import Bindings
+from .htcondor_calls import bindings
 from .htcondor_child import POOL_VARIABLE, SCHEDD_VARIABLE
 from .htcondor_job import (
     CACHE_LIMIT,
@@ -87,7 +88,7 @@ class HTCondorAdapter(Adapter, Gates):
 
     def __init__(self, settings: BatchSettings, env: Mapping[str, str], state_dir: str) -> None:
         super().__init__(settings, env, state_dir)
-        self._bindings = Bindings(env, settings.timeout)
+        self._bindings = bindings(env, settings.timeout)
         self._has_tried_gate = False
 
     @classmethod
@@ -142,7 +143,7 @@ class HTCondorAdapter(Adapter, Gates):
         specs = (spec for spec in (submission.stands_for, submission.spec) if spec)
         text = "".join(dict.fromkeys(as_file(statements_before(spec.directives, spec.arguments)) for spec in specs))
         try:
-            macros = self._bindings.repeatable("read", text=text, context=_told(submission.context))
+            macros = self._bindings.repeatable("read", text=text, context=told(submission.context))
         except Down as error:
             raise Down(str(error)) from None  # nothing has been sent, so nothing is unclear
         return job_description(submission, macros)
@@ -150,7 +151,7 @@ class HTCondorAdapter(Adapter, Gates):
     def _submit(self, job: Description, submission: Submission) -> int:
         macros = {key: value for key, value in job.macros.items() if value}
         return int(
-            self._bindings.once("submit", macros=macros, count=submission.count, context=_told(submission.context))
+            self._bindings.once("submit", macros=macros, count=submission.count, context=told(submission.context))
         )
 
     def poll(self) -> list[JobStatus]:
@@ -160,7 +161,7 @@ class HTCondorAdapter(Adapter, Gates):
 
     def history(self, missing: Mapping[str, str], since: float) -> list[JobStatus]:
         until, found = f"EnteredCurrentStatus < {int(since)} && JobStatus == 4", []
-        for some in _in_calls(list(missing)):
+        for some in in_calls(list(missing)):
             constraint = f"{_mine()} && {among(some)}"
             found += self._bindings.repeatable(
                 "history", constraint=constraint, attributes=ATTRIBUTES, most=len(some), until=until
@@ -177,15 +178,15 @@ class HTCondorAdapter(Adapter, Gates):
         self._act("Remove", native_ids, "JobStatus != 3")
 
     def _act(self, action: str, native_ids: Sequence[str], condition: str) -> None:
-        for some in _in_calls(native_ids):
+        for some in in_calls(native_ids):
             constraint = f"{_mine()} && {condition} && {among(some)}"
             if denied := self._bindings.repeatable("act", action=action, constraint=constraint):
                 raise Refused(f"HTCondor denies this user the right to {action.lower()} {denied} jobs")
 
     def examine(self) -> list[Finding]:
-        schedd, bindings = self._bindings.repeatable("version")
+        schedd, own = self._bindings.repeatable("version")
         findings = [
-            Finding("ok", f"HTCondor {schedd}, by bindings {bindings}"),
+            Finding("ok", f"HTCondor {schedd}, by bindings {own}"),
             Finding("note", "priority orders one user's jobs only; holds and gates give the order between users"),
         ]
         if self.settings.model == "ii":
@@ -229,7 +230,7 @@ class HTCondorAdapter(Adapter, Gates):
             if not wrong:
                 return
             for is_ready in (False, True):
-                for some in _in_calls([native_id(ad) for ad in wrong if (ad.get(TAG) in wanted) == is_ready]):
+                for some in in_calls([native_id(ad) for ad in wrong if (ad.get(TAG) in wanted) == is_ready]):
                     try:
                         self._bindings.once("edit", constraint=among(some), attribute=READY, value=str(is_ready))
                     except Refused as error:
@@ -244,11 +245,3 @@ def _rights() -> str:
 
 def _mine() -> str:
     return f"{UID} =?= {os.getuid()}"
-
-
-def _told(context: Context) -> dict[str, object]:
-    return {"directory": context.directory, "env": dict(context.env), "umask": context.umask}
-
-
-def _in_calls(native_ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (native_ids[first : first + IDS_PER_CALL] for first in range(0, len(native_ids), IDS_PER_CALL))

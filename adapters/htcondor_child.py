@@ -1,12 +1,11 @@
-"""The process in which HTCondor's bindings run. Each line of its input calls one function, in JSON."""
+"""The process in which HTCondor's bindings run."""
 
-import contextlib
-import json
 import os
 import sys
-from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
+
+from samrm_bs.batch.library_server import as_submitter, serve
 
 SCHEDD_VARIABLE, POOL_VARIABLE = "SAMRM_CONDOR_SCHEDD", "SAMRM_CONDOR_POOL"
 
@@ -19,13 +18,13 @@ class Pool:
 
     def read(self, text: str, context: dict[str, Any]) -> dict[str, str]:
         """Return the macros of a submit description, with its conditions and inclusions settled."""
-        with _as_the_user(**context):
+        with as_submitter(**context):
             default = self._condor.param.get("SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES", "IF_NEEDED")
             return {"samrm_transfers": str(default), **self._condor.Submit(text)}
 
     def submit(self, macros: dict[str, str], count: int, context: dict[str, Any]) -> int:
         schedd = self._schedd()
-        with _as_the_user(**context):
+        with as_submitter(**context):
             description = self._condor.Submit(macros)
             if address := description.issue_credentials():
                 raise ValueError(f"the job needs credentials; please visit {address}")
@@ -77,38 +76,8 @@ def _plain(ad: Any, attributes: list[str]) -> dict[str, Any]:
     return {name: v if type(v) in (str, int, float, bool) else str(v) for name, v in values if v is not None}
 
 
-@contextlib.contextmanager
-def _as_the_user(directory: str, env: dict[str, str], umask: int) -> Iterator[None]:
-    own = dict(os.environ)
-    os.umask(umask if umask >= 0 else 0o022)
-    try:
-        _replace_environment(env)
-        with contextlib.chdir(directory):
-            yield
-    finally:
-        _replace_environment(own)
-
-
-def _replace_environment(env: dict[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(env)
-
-
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
     try:
-        pool = Pool()
+        serve(Pool)
     except ImportError as error:
         sys.exit(f"{error}; the Python package htcondor exists for Linux on x86-64 and ARM64 only")
-    with open(os.devnull, "w") as nowhere:  # the library prints warnings, which nobody would read
-        for stream in (1, 2):
-            os.dup2(nowhere.fileno(), stream)
-    for request in sys.stdin:
-        name, arguments = json.loads(request)
-        function: Callable[..., object] = getattr(pool, name)
-        try:
-            answer = {"result": function(**arguments)}
-        except Exception as error:  # the bindings raise many kinds
-            answer = {"error": str(error) or type(error).__name__}
-        print(json.dumps(answer), file=answers, flush=True)

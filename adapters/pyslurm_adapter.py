@@ -11,13 +11,13 @@ from typing import Any
 
 from samrm_bs import places
 from samrm_bs.batch import tags
-from samrm_bs.batch.commands import rides_out_hiccups
 from samrm_bs.batch.interface import BatchError, Busy, Finding, JobStatus, Refused, Submission
+from samrm_bs.batch.library import Library, told
 from samrm_bs.config import BatchSettings
 from samrm_bs.jobspec.model import JobSpec
 
 from .pyslurm_description import description, environment
-from .pyslurm_process import Library, matching_version
+from .pyslurm_loading import matching_version, new_child
 from .slurm import PHRASES, SlurmAdapter, job_script, task_ids
 from .slurm_queue import job_status, members
 
@@ -28,7 +28,7 @@ class PyslurmAdapter(SlurmAdapter):
 
     def __init__(self, settings: BatchSettings, env: Mapping[str, str], state_dir: str) -> None:
         super().__init__(settings, env, state_dir)
-        self._library = Library(env, settings.timeout, PHRASES, self._slurm_version)
+        self._library = Library(lambda: new_child(env, settings.timeout, self._slurm_version()), PHRASES.error)
         self._is_elsewhere = "SLURM_CLUSTERS" in env  # the library reaches this host's cluster only
 
     @classmethod
@@ -51,12 +51,12 @@ class PyslurmAdapter(SlurmAdapter):
 
     def review(self, spec: JobSpec) -> list[str]:
         notices = super().review(spec)
-        self._library.check()
+        self._library.load()
         return notices
 
     def examine(self) -> list[Finding]:
         try:
-            self._library.check()
+            self._library.load()
             library = Finding("ok", f"pyslurm {matching_version(self._slurm_version())}")
         except BatchError as error:
             library = Finding("fault", str(error))
@@ -69,13 +69,13 @@ class PyslurmAdapter(SlurmAdapter):
         places.write_whole(submission.script_path, job_script(submission))
         context = submission.context
         env = environment(fields, context, self._propagation)
-        number = self._library.call("submit", fields, env, context.directory)
+        number = self._library.once("submit", description=fields, context=told(replace(context, env=env)))
         return task_ids(str(number), submission.count)
 
     def poll(self) -> list[JobStatus]:
         if self._is_elsewhere:
             return super().poll()
-        return [status for job in self._repeatable("jobs") for status in _statuses(job)]
+        return [status for job in self._library.repeatable("jobs") for status in _statuses(job)]
 
     def release(self, native_ids: Sequence[str]) -> None:
         super().release(self._left_after("release", native_ids))
@@ -87,15 +87,11 @@ class PyslurmAdapter(SlurmAdapter):
         """Act on plain jobs. The library has no name for an array's task that has never run."""
         plain = [native_id for native_id in native_ids if native_id.isdecimal() and not self._is_elsewhere]
         if plain:
-            self._library.check()
+            self._library.load()
         for native_id in plain:
             with contextlib.suppress(Refused, Busy):  # it has ended meanwhile
-                self._repeatable("act", verb, int(native_id))
+                self._library.repeatable("act", verb=verb, number=int(native_id))
         return sorted(set(native_ids).difference(plain))
-
-    @rides_out_hiccups
-    def _repeatable(self, *request: Any) -> Any:
-        return self._library.call(*request)
 
 
 def _statuses(job: dict[str, Any]) -> list[JobStatus]:

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from samrm_bs import places
 from samrm_bs.batch import tags
-from samrm_bs.batch.commands import IDS_PER_CALL, Commands, Phrases, new_id, runs_of
+from samrm_bs.batch.commands import Commands, Phrases, in_calls, new_id, runs_of
 from samrm_bs.batch.interface import (
     Abilities,
     Adapter,
@@ -43,12 +43,8 @@ PHRASES = Phrases(
     r"|cell directory|bootstrap|could not get environment variable SGE_QMASTER_PORT",
     unclear=r"(?i)failed receiving gdi request|receive timeout|got read (error|timeout)",
 )
-_COUNTED = [
-    "<=",
-    "YES",
-    "JOB",
-    "0",
-]  # a complex's relation, whether it can be asked for, how it is used up, its default
+# A complex's relation, whether it can be asked for, how it is used up, and its default
+_COUNTED = ["<=", "YES", "JOB", "0"]
 
 
 class SgeAdapter(Adapter, Gates):
@@ -136,8 +132,7 @@ class SgeAdapter(Adapter, Gates):
         failed = {row.number for row in rows if "E" in row.state}
         stuck = {number for number, found in known.items() if number in failed and found.tag and not found.error}
         wanted = sorted({row.number for row in rows} - known.keys() | stuck)
-        for first in range(0, len(wanted), IDS_PER_CALL):
-            numbers = ",".join(wanted[first : first + IDS_PER_CALL])
+        for numbers in map(",".join, in_calls(wanted)):
             known |= parse_details(self._commands.repeatable(["qstat", "-xml", "-j", numbers]))
         self._details = known
 

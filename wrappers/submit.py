@@ -17,7 +17,7 @@ from samrm_bs.client.submitting import submit
 from samrm_bs.config import BatchSettings, load_config
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec import dialects
-from samrm_bs.jobspec.command_line import AboutUs, read_request
+from samrm_bs.jobspec.command_line import AboutUs, Site, read_request
 from samrm_bs.jobspec.options import OPTIONS
 from samrm_bs.jobspec.request import Request
 from samrm_bs.jobspec.translation import left_out, translated
@@ -48,11 +48,11 @@ class Call:
         self.dialect = self.linked[0] if self.linked else None
 
     def run(self) -> int:
-        if self.linked and (site := _site_dialect(None)) in self.linked:
+        if self.linked and (site := _site_for(None).dialect) in self.linked:
             self.dialect = site
             hand_over_untouched(self.name, site, _site(None))
         try:
-            request = read_request(sys.argv[1:], self.name, _site_dialect, os.environ)
+            request = read_request(sys.argv[1:], self.name, _site_for, os.environ)
         except AboutUs as asked:
             _tell_about_us(str(asked))
             return 0
@@ -106,11 +106,11 @@ def _site(adapter: str | None) -> BatchSettings:
     return choose_batch(load_config(places.find_config()), adapter, os.environ)[1]
 
 
-def _site_dialect(adapter: str | None) -> str | None:
+def _site_for(adapter: str | None) -> Site:
     with contextlib.suppress(SamError):  # a submission meets the same error, and a dry run needs no site
         settings = _site(adapter)
-        return adapter_class(settings.adapter).abilities_with(settings).dialect
-    return None
+        return Site(adapter_class(settings.adapter).abilities_with(settings).dialect, settings.own)
+    return Site()
 
 
 def _tell_about_us(flag: str) -> None:
@@ -162,12 +162,12 @@ def _describe(request: Request) -> None:
 def _translation(request: Request) -> list[str] | None:
     """Return the options that the site's batch system would get. Only a site that is named can refuse a dry run."""
     adapter = request.options.adapter
-    target = _site_dialect(adapter)
+    target, own = _site_for(adapter)
     if target is None or target == request.spec.dialect:
         return None
     request.notices += left_out(request.spec, target) if adapter else []
     try:
-        return list(map(dialects.named(target).shown, translated(request.spec, target, _site(adapter).own).options))
+        return list(map(dialects.named(target).shown, translated(request.spec, target, own).options))
     except SamError as error:
         if adapter:
             raise

@@ -78,8 +78,8 @@ class Commands:
 
     def for_jobs(self, command: list[str], ids: Sequence[str]) -> None:
         """Act on many jobs in few calls. One that has ended meanwhile is no error: the next poll tells."""
-        for first in range(0, len(ids), IDS_PER_CALL):
-            self.lenient([*command, *ids[first : first + IDS_PER_CALL]])
+        for some in in_calls(ids):
+            self.lenient([*command, *some])
 
     def _failure(self, command: list[str], ran: Ran) -> BatchError:
         return self._phrases.error(ran.errors or ran.output[-2000:] or f"{command[0]} exited with {ran.code}")
@@ -114,6 +114,10 @@ class Commands:
         except OSError as error:
             is_passing = error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
             raise (Down if is_passing else Refused)(f"cannot run {cause(error)}") from None
+
+
+def in_calls(ids: Sequence[str], most: int = IDS_PER_CALL) -> list[Sequence[str]]:
+    return [ids[first : first + most] for first in range(0, len(ids), most)]
 
 
 def new_id(found: str | None, output: str) -> str:

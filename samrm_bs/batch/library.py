@@ -28,6 +28,10 @@ class NotLoaded(Down):
     """The child ended as it loaded the library. The message has its last words."""
 
 
+class _Late(Unclear):
+    pass
+
+
 class Child:
     def __init__(self, title: str, module: str, env: Mapping[str, str], timeout: float) -> None:
         self._title = title
@@ -41,9 +45,12 @@ class Child:
             self.close = weakref.finalize(self, _end, self._process)
             try:
                 self._answer(lingers=False)
-            except Unclear as error:  # nothing has been sent, so nothing is unclear
+            except _Late as error:
+                raise Down(str(error)) from None  # nothing has been sent, so nothing is unclear
+            except Unclear as error:
                 log.seek(0)
-                words = one_line(os.fsdecode(log.read()).rpartition("Traceback")[2].strip().rpartition("\n  ")[2])
+                before, traceback, after = os.fsdecode(log.read()).strip().partition("Traceback")
+                words = one_line(after.rpartition("\n")[2] if traceback else before)
                 raise NotLoaded(words[-500:] or str(error)) from None
 
     @property
@@ -67,7 +74,7 @@ class Child:
                 process.stdin.close()
                 process.stdout.close()
             self.close()
-            raise Unclear(f"{self._title} gave no answer in {format_duration(self._timeout)}")
+            raise _Late(f"{self._title} gave no answer in {format_duration(self._timeout)}")
         if (line := process.stdout.readline()).endswith(b"\n"):
             return dict(json.loads(line))
         code = process.wait()

@@ -84,7 +84,9 @@ def _revised_request(old: Recipe, program: Program | None, typed: dict[str, Any]
     if program and program.script and not before.options.dialect:
         written_in = next(iter(recognised(program.script, written_in)), before.spec.dialect)
     ours = before.typed | fixed | typed
-    request = combine(program or before.program, ours, native, before.dialect, written_in, old.context.env)
+    request = combine(
+        program or before.program, ours, native, before.dialect, written_in, old.context.env, old.batch.own
+    )
     if request.spec.array is not None and request.spec.array != before.spec.array:
         raise SamError("the indexes of --array cannot be changed in a project; submit a new one")
     request.spec.array = before.spec.array

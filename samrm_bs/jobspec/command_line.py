@@ -3,7 +3,8 @@
 import contextlib
 import os
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec import dialects
@@ -13,7 +14,6 @@ from samrm_bs.jobspec.options import ABOUT_US, Words, split_words
 from samrm_bs.jobspec.request import Request, combine
 from samrm_bs.jobspec.script import our_directives, read_script, recognised
 
-SiteDialect = Callable[[str | None], str | None]  # given --adapter, the dialect that its batch system speaks
 WITHOUT_BATCH_SYSTEM = "slurm"
 
 
@@ -21,19 +21,29 @@ class AboutUs(Exception):
     """The user asks for help or the version, and for no job."""
 
 
+class Site(NamedTuple):
+    """The batch system that a job would go to."""
+
+    dialect: str | None = None
+    own: Mapping[str, Any] = MappingProxyType({})  # its adapter's own settings
+
+
 class _Reading(NamedTuple):
     dialect: Dialect
     words: Words
 
 
-def read_request(given: list[str], called_as: str, site_dialect: SiteDialect, env: Mapping[str, str]) -> Request:
+def read_request(
+    given: list[str], called_as: str, site_for: Callable[[str | None], Site], env: Mapping[str, str]
+) -> Request:
+    """`site_for` is given the value of --adapter."""
     linked = [name for name, (command, _) in dialects.KNOWN.items() if command == called_as]
     asked = _peek(given, "--dialect").lower()
     if asked in dialects.KNOWN:
         first, others = asked, []
     else:
         others = linked or list(dialects.KNOWN)
-        site = site_dialect(_peek(given, "--adapter") or None)
+        site = site_for(_peek(given, "--adapter") or None).dialect
         first = site if site in others else others[0]
     reading = _find_script(given, first, others)
     if about := [option.flag for option in reading.words.native if option.flag in ABOUT_US]:
@@ -44,7 +54,7 @@ def read_request(given: list[str], called_as: str, site_dialect: SiteDialect, en
     chosen = ours.get("dialect")
     unread: list[str] = []
     if chosen is None:
-        site = site_dialect(ours.get("adapter"))
+        site = site_for(ours.get("adapter")).dialect
         default = site or WITHOUT_BATCH_SYSTEM
         default = default if not linked or default in linked else reading.dialect.name
         chosen, *unread = (recognised(program.script, site or default) if program.script else []) or [default]
@@ -53,7 +63,9 @@ def read_request(given: list[str], called_as: str, site_dialect: SiteDialect, en
     notices += [f"{program.name} is read as a script for {chosen}; its lines for {name} are not" for name in unread]
     if not linked or chosen in linked:
         reading = _read_again(given, reading, dialects.named(chosen), env)
-    request = combine(program, reading.words.ours, reading.words.native, reading.dialect, chosen, env)
+    target = Site() if chosen == reading.dialect.name else site_for(ours.get("adapter"))
+    own = target.own if target.dialect == reading.dialect.name else None
+    request = combine(program, reading.words.ours, reading.words.native, reading.dialect, chosen, env, own)
     request.notices[:] = dict.fromkeys([*notices, *request.notices])
     return request
 

@@ -79,8 +79,9 @@ def combine(
     dialect: Dialect,
     script_dialect: str,
     env: Mapping[str, str],
+    site: Mapping[str, Any] | None = None,
 ) -> Request:
-    """`native` are the typed options, in `dialect`."""
+    """`native` are the typed options, in `dialect`. `site` has the own settings of an adapter that speaks it."""
     notices: list[str] = []
     script, written = program.script, None
     if script is None:
@@ -90,7 +91,9 @@ def combine(
     else:
         own = dialects.named(script_dialect)
         written = own.describe(native_directives(script, own), [], env)
-        spec = _typed_over(written, native, dialect, env)
+        spec = _typed_over(
+            written, dialect.describe(translated(written, dialect.name, site or {}).arguments, native, env)
+        )
     ours: dict[str, Any] = (
         (our_directives(script, notices) if script else {}) | typed | ({"wait": True} if spec.wait else {})
     )
@@ -104,9 +107,8 @@ def combine(
     return request
 
 
-def _typed_over(written: JobSpec, native: list[NativeOption], dialect: Dialect, env: Mapping[str, str]) -> JobSpec:
-    """Read typed options over a script of another dialect, as sbatch does for #PBS lines."""
-    spec = dialect.describe(translated(written, dialect.name, {}).arguments, native, env)
+def _typed_over(written: JobSpec, spec: JobSpec) -> JobSpec:
+    """Complete typed options that were read over a translated script, as sbatch reads them over #PBS lines."""
     kept = {field: getattr(spec, field) or getattr(written, field) for field in _NOT_TRANSLATED}
     return msgspec.structs.replace(spec, **kept, not_for_projects=written.not_for_projects + spec.not_for_projects)
 

@@ -5,10 +5,10 @@ from importlib import metadata
 
 import pytest
 
-from samrm_bs.adapters import pyslurm_process
 from samrm_bs.adapters.pyslurm_adapter import PyslurmAdapter
 from samrm_bs.adapters.pyslurm_description import description, environment
-from samrm_bs.batch.interface import BatchError, Context, Submission, Unclear
+from samrm_bs.batch import library
+from samrm_bs.batch.interface import BatchError, Context, Down, Submission
 from samrm_bs.config import BatchSettings
 from samrm_bs.jobspec.dialects.slurm import DIALECT
 from samrm_bs.jobspec.model import JobSpec
@@ -29,8 +29,8 @@ def broken_site(tmp_path, monkeypatch):
         (tmp_path / "scontrol").chmod(0o755)
         (tmp_path / "pyslurm.py").write_text(fault)
         start = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); "
-        real = pyslurm_process.python_command("samrm_bs.adapters.pyslurm_server")
-        monkeypatch.setattr(pyslurm_process, "python_command", lambda _: [*real[:-1], start + real[-1]])
+        real = library.python_command("samrm_bs.adapters.pyslurm_child")
+        monkeypatch.setattr(library, "python_command", lambda _: [*real[:-1], start + real[-1]])
         monkeypatch.setattr(metadata, "version", version)
         settings = BatchSettings(adapter="pyslurm", timeout=Duration(timeout))
         return PyslurmAdapter(settings, {"PATH": str(tmp_path)}, str(tmp_path))
@@ -70,7 +70,7 @@ def test_so_is_a_host_with_no_configuration(broken_site):
 
 
 def test_a_library_that_hangs_is_given_up(broken_site):
-    with pytest.raises(Unclear, match="no answer"):
+    with pytest.raises(Down, match="no answer"):
         broken_site("22.05.8", "22.5.3", "import time; time.sleep(60)", 1).review(JobSpec(dialect="slurm"))
 
 
