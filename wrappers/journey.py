@@ -16,7 +16,7 @@ from typing import Any
 from samrm_bs import places
 from samrm_bs.client.transport import Connection
 from samrm_bs.errors import SamError, cause
-from samrm_bs.plan import RETURN_FILE, Plan, literal
+from samrm_bs.plan import OUTWARD_FILE, RETURN_FILE, Plan, literal
 
 from . import chirp
 from .feed import Feed, Unit
@@ -40,6 +40,11 @@ class Journey(Feed):
         self._done_at_exit = plan["kind"] == "loop" and not plan["done_at_release"]
         launcher.log_path, launcher.input_path = self._log_here, self._fetched
         plan["folders"] = [self._scratch]
+        if plan["kind"] == "loop":  # so that a Python program finds the iterator
+            variables = plan["launch"].setdefault("variables", {})
+            given = variables.get("PYTHONPATH") or literal(plan["environment"].get("PYTHONPATH", ""))
+            ours = literal(os.path.join(self._scratch, OUTWARD_FILE))
+            variables["PYTHONPATH"] = f"{given}:{ours}" if given else ours
         program = plan["launch"]["command"][0]
         carried = os.path.join(self._scratch, os.path.basename(program))
         is_missing = "/" in program and "{" not in program and not (os.path.isabs(program) and os.path.exists(program))

@@ -46,6 +46,8 @@ def ending_of(job: Tracked, status: JobStatus | None) -> Ending:
     if ending is None:
         never_began = not job.order.has_begun and journal is None and status is not None and status.by_itself
         hint = f"; check that workers can write to {job.recipe.output} and can see {job.spool.folder}"
+        if status and job.recipe.luggage and (words := _last_words(job.spool, status.native_id)):
+            hint = f"; its log ends with {words!r}; with no shared file system, worker_python must be 3.9 or later"
         error = f"the job ended without a word: {detail}{hint * never_began}"
         ending = Ending(interrupted=True, fruitless=never_began, error=error)
     elif ending.awaits_outputs and (job.stuck or status is None or not status.by_itself):
@@ -53,6 +55,15 @@ def ending_of(job: Tracked, status: JobStatus | None) -> Ending:
         ending = Ending(interrupted=True, fruitless=ending.fruitless, lost_outputs=bool(job.stuck), error=error)
     ending.results = results
     return ending
+
+
+def _last_words(spool: ProjectSpool, native_id: str) -> str:
+    with (
+        contextlib.suppress(OSError),
+        open(os.path.join(spool.folder, f"job-{native_id}.log"), errors="replace") as log,
+    ):
+        return "".join(deque(log, 1)).strip()[-200:]
+    return ""
 
 
 def unpack_return(spool: ProjectSpool, job: int) -> None:

@@ -8,6 +8,7 @@ import pytest
 from tests.cluster.htcondor import HTCondorApart
 from tests.system.conftest import new_lab
 from tests.system.lab import until
+from tests.system.test_htcondor import adapter_for, submission
 
 # Leaves an output for the file $1, which holds the file's first line.
 COPY = 'head -n 1 "$1" > "${1##*/}.out"'
@@ -134,3 +135,27 @@ def test_failing_and_unreadable_files_leave_the_others_done(lab):
         (7, "broken"),
         (None, "No such file or directory"),
     ]
+
+
+def test_a_python_loop_finds_the_iterator(lab):
+    lab.configure().start()
+    paths = lab.files(2)
+    code = "from samrm_bs.client import files\nfor path in files(): print(open(path).readline(), end='')"
+    lab.submit("--wait", "--jobs", 1, "output=names", lab.script("loop.py", code, "#!/usr/bin/python3"))
+    assert lab.lines("names") == [path.name for path in paths]
+
+
+def test_a_worker_that_lacks_its_python_says_so(lab):
+    lab.configure().files(3)
+    settings = lab / "station.toml"
+    settings.write_text(settings.read_text().replace('worker_python = "', 'worker_python = "/nowhere'))
+    note = lab.start().submit("--each", "--wait", "--", "true", code=1)["note"]
+    assert "/nowhere" in note and "worker_python" in note
+
+
+def test_each_job_of_a_cluster_returns_its_own_parcel(lab):
+    (lab / "bag").touch()
+    body = 'cd "$samrm_luggage"; [ -e bag ] && echo $samrm_job > samrm-return.zip'
+    adapter_for(lab.cluster).submit(submission(lab, 7, body, held=False, count=2, luggage=[str(lab / "bag")]))
+    until(lambda: not lab.cluster.queue())
+    assert [lab.lines(f"return-{job}.zip") for job in (7, 8)] == [["7"], ["8"]]
