@@ -1,5 +1,6 @@
 """What a job's ClassAd says of it, and constraints that name jobs."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -15,7 +16,7 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD = range(1, 6)
 _BY_USER, _AT_SUBMISSION = 1, 15  # reasons for a hold
 _LIMITS = ("AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime")
 ATTRIBUTES = [TAG, GATE, READY, "ClusterId", "ProcId", "JobStatus", "JobPrio", "NumJobStarts", "RemoteHost", *_LIMITS]
-ATTRIBUTES += ["HoldReason", "HoldReasonCode", "RemoveReason", "ExitCode", "ExitBySignal", "ExitSignal"]
+ATTRIBUTES += ["Owner", "HoldReason", "HoldReasonCode", "RemoveReason", "ExitCode", "ExitBySignal", "ExitSignal"]
 IS_FRESH = "(NumJobStarts ?: 0) == 0"
 IS_OUR_HOLD = f"JobStatus == {HELD} && member(HoldReasonCode, {{{_BY_USER}, {_AT_SUBMISSION}}}) && {IS_FRESH}"
 
@@ -39,7 +40,10 @@ def _status(ad: Mapping[str, Any], in_queue: bool) -> JobStatus:
     if state == HELD and ad.get("HoldReasonCode") in (_BY_USER, _AT_SUBMISSION) and not has_started:
         return replace(job, state="held")
     if state == HELD:
-        return replace(job, state="stuck", detail=f"HTCondor holds it: {ad.get('HoldReason')}")
+        detail = f"HTCondor holds it: {ad.get('HoldReason')}"
+        if os.getuid() == 0 and "Permission denied" in detail:
+            detail = f"HTCondor runs root's jobs as {ad.get('Owner')}, so submit as an ordinary user. {detail}"
+        return replace(job, state="stuck", detail=detail)
     if state == REMOVED and not (in_queue and "RemoteHost" in ad):  # while it has a host, it may still be at work
         reason = str(ad.get("RemoveReason", "removed"))
         return replace(job, state="ended", detail="it was evicted" if "NumJobStarts" in reason else reason)

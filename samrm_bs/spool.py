@@ -27,7 +27,7 @@ class Recipe(Struct, kw_only=True):
     batch: BatchSettings
     start_wrapper: str = ""  # lines of /bin/sh
     luggage: list[str] = []
-    output: str = ""  # where the jobs' output goes, for messages
+    output: str = ""  # the folder of the jobs' output, for messages
     wrapper_opens_logs: bool = False
     shares_logs: bool = False  # among jobs, which must not erase each other's output
     reads_job_id: bool = False  # so its jobs must not have the same

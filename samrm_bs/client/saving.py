@@ -62,7 +62,7 @@ def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Co
         recipe.luggage = packing.pack(folder, os.path.join(recipe.context.directory, word) if is_path else None)
     places.write_whole(os.path.join(folder, CLIENT_FILE), _client_script(folder), 0o700)
     recipe.start_wrapper = _wrapper_start(folder, abilities)
-    recipe.output = next(iter(arranged.logs), os.devnull)
+    recipe.output = os.path.dirname(arranged.logs[0]) if arranged.logs else recipe.context.directory
     recipe.wrapper_opens_logs, recipe.shares_logs = "stdout" in arranged.launch, arranged.shares_logs
     recipe.reads_job_id = arranging.reads_job_id(request)
     places.write_whole(os.path.join(folder, "recipe.json"), wire.encode(recipe))
