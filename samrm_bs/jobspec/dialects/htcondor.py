@@ -104,6 +104,8 @@ class HTCondor(Dialect):
         # HTCondor reads an executable only when its job starts, so a script or a command must be saved till then.
         if wait or program.script is None or not syntax.is_submit_file(program.script):
             return None
+        if any(o.flag.endswith(syntax.QUEUE) and re.search(r"\s-$", o.value or "") for o in spec.options):
+            return None  # its items were on standard input, and have been read
         options = (word for option in spec.arguments if option.flag != "-file" for word in self.words(option))
         return [self.command, "-file", path, *program.words, *options]
 

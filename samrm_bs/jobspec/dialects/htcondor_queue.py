@@ -206,10 +206,18 @@ def _lines_of(source: str, directory: str) -> list[str]:
     try:
         if source.endswith("|"):
             return _output_of(source[:-1], directory)
-        with open(0 if source == "-" else source, errors="surrogateescape", closefd=source != "-") as file:
+        if source == "-":
+            return _standard_input()
+        with open(source, errors="surrogateescape") as file:
             return [text.strip() for text in file]
     except OSError as error:
         raise ValueError(f"cannot read {cause(error)}") from None
+
+
+@cache
+def _standard_input() -> list[str]:
+    with open(0, errors="surrogateescape", closefd=False) as file:
+        return [text.strip() for text in file]
 
 
 @cache
