@@ -1,5 +1,6 @@
 """Call HTCondor's bindings, and tell what their errors mean."""
 
+import os
 from collections.abc import Mapping
 
 from samrm_bs.batch.commands import Phrases
@@ -21,6 +22,9 @@ NO_TOKEN = (
 
 def bindings(env: Mapping[str, str], timeout: float) -> Library:
     def new_child() -> Child:
+        named = env.get("CONDOR_CONFIG", "")
+        if os.path.isabs(named) and not named.endswith("|") and not os.path.exists(named):
+            raise Down(f"HTCondor cannot be reached: CONDOR_CONFIG names {named}, which does not exist")
         try:
             return Child("HTCondor", f"{__package__}.htcondor_child", env, timeout)
         except NotLoaded as error:

@@ -141,12 +141,13 @@ def test_a_job_that_the_system_holds_pauses_the_project_with_its_reason(lab):
     assert "missing.txt" in lab.why(project)
 
 
-def test_a_cluster_outlives_the_script_of_its_first_job(lab):
+@pytest.mark.parametrize(("facts", "last"), [({"count": 3}, "3"), ({"stands_in": True}, "1")])
+def test_a_cluster_and_a_stand_in_outlive_the_script_that_the_agent_deletes(lab, facts, last):
     adapter = adapter_for(lab.cluster)
-    ids = adapter.submit(submission(lab, body="echo $samrm_job >> ran", count=3))
+    ids = adapter.submit(submission(lab, body="echo $samrm_job >> ran", **facts))
     (lab / "samrm-abc-1").unlink(missing_ok=True)
-    adapter.release(ids[2:])
-    until(lambda: lab.lines("ran") == ["3"])
+    adapter.release(ids[-1:])
+    until(lambda: lab.lines("ran") == [last])
 
 
 def test_failures_are_told_apart(lab):

@@ -14,15 +14,11 @@ from samrm_bs.jobspec.dialects.values import parsed
 from samrm_bs.jobspec.model import JobSpec, MailEvent, NativeOption
 
 OPTION_FOR = {
-    "name": ("batch_name", "-batch-name"),
     "account": ("accounting_group",),
     "cpus": ("request_cpus",),
     "memory_mib": ("request_memory",),
     "gpus": ("request_gpus",),
     "walltime_s": ("allowed_job_duration", "allowed_execute_duration", "MY.MaxRuntime"),
-    "array": (syntax.QUEUE, "-queue"),
-    "array_limit": ("max_materialize",),
-    "hold": ("hold",),
     "begin_at": ("deferral_time",),
     "mail_to": ("notify_user",),
     "mail_events": ("notification",),
@@ -31,7 +27,8 @@ OPTION_FOR = {
 LAUNCH = ("arguments", "shell", "environment", "input", "output", "error", "initialdir")
 _EVENTS: dict[str, list[MailEvent]] = {"never": [], "error": ["fail"], "start": ["begin"]}
 _EVENTS |= {"complete": ["end", "fail"], "always": ["end", "fail"]}
-_UNDERSTOOD = {*LAUNCH, "executable", "getenv", *(key for keys in OPTION_FOR.values() for key in keys)}
+_UNDERSTOOD = {*LAUNCH, "executable", "getenv", "batch_name", "max_materialize", "hold"}
+_UNDERSTOOD |= {key for keys in OPTION_FOR.values() for key in keys}
 # Where all hosts see the same files, these ask for nothing more.
 _SHARED_FILES_GIVE = r"should_transfer_files|when_to_transfer_output|transfer_executable|stream_(input|output|error)"
 _SHARED_FILES_GIVE += r"|preserve_relative_paths|skip_filechecks|copy_to_spool|deferral_(window|prep_time)"
