@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 import zipfile
 from collections import deque
 
@@ -46,6 +47,10 @@ def ending_of(job: Tracked, status: JobStatus | None) -> Ending:
     if ending is None:
         never_began = not job.order.has_begun and journal is None and status is not None and status.by_itself
         hint = f"; check that workers can write to {job.recipe.output} and can see {job.spool.folder}"
+        if "exit code 127" in detail:
+            hint = f"; workers lack {sys.executable}" + ", or else the section's worker_python" * bool(
+                job.recipe.luggage
+            )
         if status and job.recipe.luggage and (words := _last_words(job.spool, status.native_id)):
             hint = f"; its log ends with {words!r}; with no shared file system, worker_python must be 3.9 or later"
         error = f"the job ended without a word: {detail}{hint * never_began}"

@@ -30,8 +30,9 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
     spec, around = request.spec, _surroundings(request, context)
     full: dict[str, Any] = dict(around.launch)
     if abilities.dialect is None and spec.stdout is None:
-        # Ids may begin anew, so an older log may have the same name. With no dialect, none's name would fit.
-        full |= {"append": True, "stdout": re.sub("/slurm-(?=[^/]*$)", "/samrm-", full["stdout"] or "")}
+        full["append"] = True  # ids may begin anew, so an older log may have the same name
+        if not spec.options and full["stdout"]:  # nothing speaks for Slurm but that it is the default dialect
+            full["stdout"] = re.sub("/slurm-(?=[^/]*$)", "/samrm-", full["stdout"])
     logs = [log for log in (full.get("stdout"), full.get("stderr")) if log]
     shares_logs = any("{job" not in log and log != os.devnull for log in logs)
     is_own_dialect = abilities.dialect == spec.dialect and request.written is None

@@ -129,6 +129,13 @@ class Lab:
                     found.append(process)
         return found
 
+    def kill(self, words):
+        """Kill this lab's processes that have these words in their command lines."""
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                if words in " ".join(process.cmdline()):
+                    process.kill()
+
     def close(self):
         if self.station and self.station.poll() is None:
             self.station.terminate()

@@ -19,8 +19,9 @@ def verdict(lab, check, *options):
 
 def expect_to_pass(lab, name, check, *options):
     outcome, detail = verdict(lab, check, *options)
-    is_excused = check in NOT_APPLICABLE.get(name, ()) or (name == "own" and outcome == "skipped")
-    assert outcome == ("skipped" if is_excused else "passed"), detail
+    if name == "own" and outcome == "skipped":
+        pytest.skip(detail)
+    assert outcome == ("skipped" if check in NOT_APPLICABLE.get(name, ()) else "passed"), detail
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -120,9 +120,7 @@ def test_site_hooks_free_a_killed_jobs_files_without_a_poll_and_never_drain_a_no
         slurm.extra.write_text(lab.run("samrm", "hooks", "slurm", "hooks").stdout)
         slurm.run("scontrol", "reconfigure")
         project, names = slow_project(lab, files=1, jobs=1)
-        for process in lab.processes():
-            if "samrm_bs.wrappers.job" in " ".join(process.cmdline()):
-                process.kill()
+        lab.kill("samrm_bs.wrappers.job")
         until(lambda: lab.status(project)["jobs"]["started"] == 2)
         (lab / "slow").unlink()
         lab.wait(project)
