@@ -129,12 +129,12 @@ class Lab:
                     found.append(process)
         return found
 
-    def kill(self, words):
-        """Kill this lab's processes that have these words in their command lines."""
+    def wrappers(self):
+        found = []
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                if words in " ".join(process.cmdline()):
-                    process.kill()
+                found += [process] * ("samrm_bs.wrappers.job" in " ".join(process.cmdline()))
+        return found
 
     def close(self):
         if self.station and self.station.poll() is None:

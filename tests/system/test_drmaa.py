@@ -31,7 +31,7 @@ def test_a_project_runs_by_drmaa_calls_alone_and_survives_its_agent(lab):
     (lab / "tape.stalled").touch()
     project = lab.submit("--jobs", 2, "--each", "--", lab.script("process", PROCESS), "{}")["project"]
     until(lambda: len(lab.cluster.queue()) > 1)
-    agents = [process for process in lab.processes() if "agent" in process.cmdline()]
+    agents = lab.processes("agent")
     assert agents
     for agent in agents:
         agent.kill()

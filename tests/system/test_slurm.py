@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 
 from tests.cluster.slurm import Slurm
@@ -120,7 +121,9 @@ def test_site_hooks_free_a_killed_jobs_files_without_a_poll_and_never_drain_a_no
         slurm.extra.write_text(lab.run("samrm", "hooks", "slurm", "hooks").stdout)
         slurm.run("scontrol", "reconfigure")
         project, names = slow_project(lab, files=1, jobs=1)
-        lab.kill("samrm_bs.wrappers.job")
+        for process in lab.wrappers():
+            with contextlib.suppress(psutil.Error):  # the first takes the others with it
+                process.kill()
         until(lambda: lab.status(project)["jobs"]["started"] == 2)
         (lab / "slow").unlink()
         lab.wait(project)

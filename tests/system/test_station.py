@@ -51,9 +51,8 @@ def test_a_silent_job_is_cancelled_and_its_file_run_by_another(slurm_lab):
     project, names = slow_project(lab, files=2, jobs=1)
     time.sleep(3)
     assert lab.status(project)["jobs"]["started"] == 1, "a job that is heard from keeps its file"
-    for process in lab.processes():
-        if "samrm_bs.wrappers.job" in " ".join(process.cmdline()):
-            process.suspend()
+    for process in lab.wrappers():
+        process.suspend()
     until(lambda: lab.status(project)["jobs"]["started"] == 2)
     (lab / "slow").unlink()
     lab.wait(project)
