@@ -116,7 +116,8 @@ class CommandAdapter(Adapter, Gates):
             self._commands.for_jobs(_command(command, self._always), native_ids)
             return
         for native_id in native_ids:
-            self._commands.lenient(_command(command, self._always | {"id": native_id}))
+            *words, last = _command(command, self._always | {"id": native_id})
+            self._commands.for_jobs(words, [last])
 
     def list_gates(self) -> GatePool:
         return GatePool(

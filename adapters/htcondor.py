@@ -239,8 +239,8 @@ class HTCondorAdapter(Adapter, Gates):
 
 
 def _rights() -> str:
-    where = "# in the schedd's configuration, with the station's user; then run: condor_reconfig"
-    return f"{where}\nQUEUE_SUPER_USERS = $(QUEUE_SUPER_USERS) {getpass.getuser()}"
+    where = "# in the schedd's configuration, with the name of the station's user; then run: condor_reconfig"
+    return f"{where}\nQUEUE_SUPER_USERS = $(QUEUE_SUPER_USERS) STATION_USER"
 
 
 def _mine() -> str:

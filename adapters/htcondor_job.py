@@ -145,9 +145,8 @@ def _carry(job: Description, submission: Submission) -> None:
 
 
 def script_path(submission: Submission) -> str:
-    """HTCondor reads a script when its job starts, but the agent deletes a job's own as soon as it has ended or,
-    for a stand-in, has been released."""
-    return submission.script_path + ".kept" * (submission.count > 1 or submission.stands_in)
+    """HTCondor reads a script when its job starts, and the first job's is deleted when that job ends."""
+    return submission.script_path + ".kept" * (submission.count > 1)
 
 
 def script(submission: Submission) -> str:

@@ -37,7 +37,7 @@ from samrm_bs.jobspec.model import JobSpec
 from .lsf_gates import ElimGates
 from .lsf_listing import Record, job_status, parse_history, records
 from .lsf_site import LsfSettings, Site
-from .lsf_submission import ONE_TRY, bsub_call, script_path, unchecked_for
+from .lsf_submission import ONE_TRY, bsub_call, unchecked_for
 
 LARGEST_ARRAY = 1000  # LSF's default MAX_JOB_ARRAY_SIZE
 PHRASES = Phrases(
@@ -102,8 +102,7 @@ class LsfAdapter(Adapter, Gates):
 
     def submit(self, submission: Submission) -> list[str]:
         command, context, script = bsub_call(submission, self._site)
-        os.makedirs(os.path.dirname(path := script_path(submission)), 0o700, exist_ok=True)
-        places.write_whole(path, script)
+        places.write_whole(submission.script_path, script)
         output = self._commands.once(command, context)
         number = new_id(DIALECT.job_id(output), output)
         if submission.held and (seconds := unchecked_for(submission, self._site)):

@@ -26,12 +26,6 @@ _OF_LAVA = "E Ep T a w f k R m Jd J L u is i o e Zs n q b t sp s c v p W F D S C
 _NEAREST_IN_LAVA = {"-oo": "-o", "-eo": "-e", "-Ne": "-N"}  # logs that are left to LSF have new names
 
 
-def script_path(submission: Submission) -> str:
-    """LSF keeps no copy of the script, and the agent removes a stand-in's as soon as it has released the job."""
-    folder = os.path.dirname(submission.script_path)
-    return os.path.join(folder, "stand-in", submission.tag) if submission.stands_in else submission.script_path
-
-
 def bsub_call(submission: Submission, site: Site) -> tuple[list[str], Context, str]:
     """Return the command, where it runs, and the script that it names."""
     options, directory = _options(submission, site), submission.context.directory
@@ -41,7 +35,7 @@ def bsub_call(submission: Submission, site: Site) -> tuple[list[str], Context, s
     env, header = _environment(submission)
     # As one word, since bsub's own quoting of arguments is not safe.
     command = ["bsub", *(word for option in options for word in words(option))]
-    command.append(f"/bin/sh {shlex.quote(script_path(submission))}")
+    command.append(f"/bin/sh {shlex.quote(submission.script_path)}")
     place = ("$LSB_JOBID.$LSB_JOBINDEX", "LSB_JOBINDEX - 1") if submission.count > 1 else ("$LSB_JOBID", "0")
     return command, replace(submission.context, directory=directory, env=env), submission.script(*place, header)
 

@@ -27,7 +27,7 @@ class PbsSettings(OwnSettings):
 
 
 class PbsAdapter(PbsFamilyAdapter):
-    abilities = replace(ABILITIES, dialect="pbs")
+    abilities = replace(ABILITIES, dialect="pbs", forgets_cancelled=True)
     hooks = mom_hooks("$PBS_HOME")
     Settings = PbsSettings
     dialect = DIALECT

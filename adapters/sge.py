@@ -55,6 +55,7 @@ class SgeAdapter(Adapter, Gates):
         connection_variables=("SGE_ROOT", "SGE_CELL", "SGE_ARCH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"),
         appends_logs=True,
         lowers_priority=True,
+        forgets_cancelled=True,
         bulk_shares_id=True,
         single_job_variables={"JOB_ID": "{job}", **NO_TASK},
         reserved_exit_codes=(99, 100),

@@ -11,7 +11,7 @@ from typing import IO
 SITE_CONFIG = "/etc/samrm/station.toml"
 SOCKET, ADDRESS, STATION_LOCK = "station.sock", "address.json", "station.lock"
 OWNER_TOKEN, HOOK_TOKEN = "owner.token", "hook.token"
-AGENT_LOCK, JOURNAL = "agent.lock", "journal"
+AGENT_LOCK, AGENT_LOG, JOURNAL = "agent.lock", "agent.log", "journal"
 
 
 def user_dir() -> str:

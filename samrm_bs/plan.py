@@ -34,6 +34,7 @@ class Launch(TypedDict, total=False):
 
     command: list[str]  # a dialect gives one only in place of the script and its arguments
     interpreter: str  # no template: runs the script, whatever its first line says
+    login_shell: str  # no template: the job gets the environment that its login files set up
     directory: str
     stdin: str | None
     stdout: str | None
@@ -51,6 +52,7 @@ class Plan(TypedDict):
     reserved_exit_codes: list[int]
     cpus: int
     list_hosts: str | None  # shell code, for a job on several nodes
+    is_only_job: bool  # of a project with no dataset, so it goes by the id that its user was given
     join_patience: float
     done_at_release: bool
     lists_files: bool

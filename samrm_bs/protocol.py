@@ -54,6 +54,7 @@ class Registration(Struct, kw_only=True):
     paused: bool = False
     in_parts: bool = False
     wants_stand_in: bool = False
+    is_dependent: bool = False  # on other batch jobs
 
 
 class Revision(Struct):
@@ -92,6 +93,7 @@ class Exchange(Struct):
     results: list[Result] = []
     lease: Natural | None = None
     startup_s: Seconds | None = None  # given once: from getting its slot to its first work
+    logs: list[str] = []  # in place of those that it joined with
     is_last: bool = False  # the job ends now, and its ending comes home with its outputs
 
 

@@ -56,6 +56,9 @@ class ProjectSpool:
     def returned(self, job: int) -> str:
         return places.returned(self.folder, job)
 
+    def agent_log(self) -> str:
+        return os.path.join(os.path.dirname(self.folder), places.AGENT_LOG)
+
     def verdict(self) -> str:
         return os.path.join(self.folder, "verdict")
 
@@ -79,7 +82,8 @@ class ProjectSpool:
     def stand_in(self, job: Submission, recipe: Recipe, hold_itself: str | None) -> Submission:
         """Return a small job that exits with the project's verdict. Released early, it says so and waits."""
         like = recipe.spec
-        spec = JobSpec(dialect=like.dialect, queue=like.queue, account=like.account, walltime_s=STAND_IN_SECONDS)
+        seconds = like.walltime_s and min(like.walltime_s, STAND_IN_SECONDS)  # the queue may allow no more
+        spec = JobSpec(dialect=like.dialect, queue=like.queue, account=like.account, walltime_s=seconds)
         spec.arguments = dialects.named(like.dialect).write(spec, recipe.batch.own)
         verdict, mark = shlex.quote(self.verdict()), shlex.quote(self.released_early())
         early = f"[ -e {verdict} ] || {{ : > {mark}; {hold_itself or ':'}; }}"

@@ -58,6 +58,10 @@ class Feed:
             threading.Thread(target=self._speak_up, args=[welcome["heartbeat_s"]], daemon=True).start()
         return welcome
 
+    def name_logs(self, logs: list[str]) -> None:
+        with self._calling, contextlib.suppress(SamError):
+            self._call("exchange", {"logs": logs}, 0)
+
     def take(self) -> Unit | None:
         """Return the next unit, or None when this job is to take no more. Any signal is such a sign."""
         with self._calling:

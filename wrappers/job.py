@@ -17,7 +17,7 @@ from samrm_bs.errors import NotFound, SamError, cause
 from samrm_bs.plan import CLIENT_FILE, ENVIRONMENT_FD, PLAN_FILE, TOKEN_FILE, Plan
 
 from .feed import Feed, Unit
-from .launching import Facts, Launcher
+from .launching import Facts, Launcher, environment_in
 from .loop import Loop
 from .parts import Part
 from .per_unit import run_units
@@ -52,7 +52,8 @@ def run(revision: str, job: int, native_id: str, scratch: str | None = None) -> 
     feed = journey if scratch else Feed(connection, job, folder, signals, patience)
     exit_code = 0
     try:
-        logs = [*([] if launcher.is_array else launcher.logs()), *([] if scratch else _logs())]
+        own_logs = [] if scratch else _logs()
+        logs = [*([] if launcher.is_array else launcher.logs()), *own_logs]
         facts = {"native_id": native_id, "host": os.uname().nodename, "logs": logs, "age_s": _age()}
         welcome = feed.join(facts, plan["join_patience"])
     except NotFound:
@@ -64,6 +65,9 @@ def run(revision: str, job: int, native_id: str, scratch: str | None = None) -> 
     else:
         if not welcome["refusal"]:
             launcher.facts["array_job"] = welcome["array_job"]
+            if plan["is_only_job"]:
+                launcher.facts["job"] = welcome["array_job"]
+                feed.name_logs([*launcher.logs(), *own_logs])
             setting = Setting(plan, launcher, launcher.environment(env), welcome, folder)
             setting.introduce(os.path.join(revision, CLIENT_FILE), welcome["project"], native_id)
             ending = _work(feed, Runner(signals), setting)
@@ -119,8 +123,7 @@ def _run_program(first: Unit, feed: Feed, runner: Runner, setting: Setting) -> d
 
 def _original_environment() -> dict[bytes, bytes]:
     with open(ENVIRONMENT_FD, "rb") as file:
-        entries = base64.b64decode(file.read()).split(b"\0")
-    return {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
+        return environment_in(base64.b64decode(file.read()))
 
 
 def _logs() -> list[str]:

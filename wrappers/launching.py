@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, cast
 
 from samrm_bs.plan import Launch, Plan
 
+LOGIN_SECONDS = 120
 # What batch systems set for a job. The submission's own values of these would be stale.
 _OF_THE_JOB = re.compile(
     rb"(SLURM|PBS_|SGE_|LSB_|LSF_|LS_|_CONDOR_|JOB_|CUDA_|GPU_|ROCR_|OMP_NUM|KRB5CC|X509_USER_PROXY).*"
@@ -68,6 +70,8 @@ class Launcher:
     def environment(self, given: dict[bytes, bytes]) -> dict[bytes, bytes]:
         saved = {os.fsencode(name): os.fsencode(value) for name, value in self._plan["environment"].items()}
         env = given | {name: value for name, value in saved.items() if not (name in given and _is_jobs(name))}
+        if shell := self.launch.get("login_shell"):
+            env = _after_login(shell, env)
         for name, template in self._plan["single_job_variables"].items():
             env.pop(os.fsencode(name), None)
             if template is not None:
@@ -135,6 +139,22 @@ class Launcher:
             source = self.launch.get("stdin")
             stdin = opened(self.input_path(self.filled(source)), os.O_RDONLY) if source else None
             yield Streams(None, stdin, logs[0] if logs else None, logs[-1] if logs else 2)
+
+
+def _after_login(shell: str, env: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Login files may print anything, so the environment comes back in a file. Only shells are asked."""
+    name = os.path.basename(shell)
+    with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.NamedTemporaryFile() as told:
+        if name.endswith("sh"):
+            command = [f"-{name}", "-c", f"/usr/bin/env -0 >> {shlex.quote(told.name)}"]
+            quiet = subprocess.DEVNULL
+            subprocess.run(command, executable=shell, env=env, stdin=quiet, stdout=quiet, timeout=LOGIN_SECONDS)
+        return environment_in(told.read()) or env
+    return env
+
+
+def environment_in(block: bytes) -> dict[bytes, bytes]:
+    return {name: value for name, _, value in (entry.partition(b"=") for entry in block.split(b"\0")) if name}
 
 
 def _is_jobs(name: bytes) -> bool:

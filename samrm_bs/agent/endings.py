@@ -89,6 +89,8 @@ def unpack_return(spool: ProjectSpool, job: int) -> None:
 
 def clear_away(job: Tracked) -> None:
     """Remove a job's files, once the station has recorded its end."""
+    if job.order.stands_in:
+        return  # it is only released, and some systems read a script when its job starts
     shutil.rmtree(places.job_dir(job.spool.folder, job.order.job), ignore_errors=True)
     for path in (job.spool.script(job.tag), job.spool.returned(job.order.job)):
         with contextlib.suppress(FileNotFoundError):

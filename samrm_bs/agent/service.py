@@ -148,8 +148,9 @@ class Agent:
     def _is_orphan(self, status: JobStatus) -> bool:
         """Whether a waiting job has our tag but no order, as one that turns up after it was given up."""
         number = number_of(status.tag)
-        is_ours = status.tag == job_tag(self._station_id, number) and number <= self._newest_job
-        return is_ours and status.state in ("held", "queued", "stuck") and number not in self._ordered
+        is_job = status.tag == job_tag(self._station_id, number) and status.state in ("held", "queued", "stuck")
+        is_stand_in = status.tag == job_tag(self._station_id, number, True) and status.state == "held"
+        return (is_job or is_stand_in) and number <= self._newest_job and number not in self._ordered
 
 
 def _report(connection: Connection, report: AgentReport) -> None:

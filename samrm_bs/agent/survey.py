@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ History = Callable[[Mapping[str, str], float], list[JobStatus]]
 @dataclass
 class Survey:
     began: float
+    forgets_cancelled: bool = False
     reports: list[tuple[Tracked, JobReport]] = field(default_factory=list)
     to_cancel: list[str] = field(default_factory=list)
 
@@ -64,12 +66,13 @@ class Survey:
             self.reports.append((job, JobReport(job=job.order.job, event="released_early")))
         job.native_id = kept.native_id
         if job.switched_at < self.began:
+            job.vain_releases = job.vain_releases + bool(job.is_released) if kept.state == "held" else 0
             job.is_released = kept.state != "held"
         report = JobReport(
             job=job.order.job,
             event="seen",
             native_id=kept.native_id,
-            detail=kept.detail,
+            detail=kept.detail if job.vain_releases < 2 else f"releasing it has no effect; see {job.spool.agent_log()}",
             time_limit_s=kept.time_limit_s,
         )
         if report != job.last_report:
@@ -91,7 +94,8 @@ class Survey:
 
     def _ended(self, job: Tracked, status: JobStatus | None, missing_for: float | None = None) -> None:
         status = job.stuck or status
-        if job.order.stands_in and status and status.by_itself:  # nobody has cancelled it
+        is_cancelled = not status.by_itself if status else self.forgets_cancelled
+        if job.order.stands_in and not is_cancelled:  # it has failed or is lost, and its project goes on
             self.reports.append((job, JobReport(job=job.order.job, event="released")))
             return
         is_told = job.order.want == "gone" or job.order.stands_in
@@ -114,7 +118,7 @@ def _was_released_early(job: Tracked, status: JobStatus) -> bool:
     with contextlib.suppress(FileNotFoundError):
         os.remove(job.spool.released_early())
         return True
-    return status.state == "queued"
+    return status.state == "queued" and not re.search("(?i)held|hold", status.detail)  # as by an operator
 
 
 def _is_time_to_ask(job: Tracked) -> bool:

@@ -20,6 +20,7 @@ class Tracked:
     tag: str = field(init=False)
     native_id: str | None = None
     is_released: bool | None = None  # None until a submission or a poll has shown it
+    vain_releases: int = 0
     switched_at: float = 0.0
     may_exist: bool = field(init=False)  # a submission had no clear answer
     needs_look_up: bool = field(init=False)

@@ -27,6 +27,7 @@ class Worker:
         self, adapter: Adapter, report: Callable[[AgentReport], None], is_orphan: Callable[[JobStatus], bool]
     ) -> None:
         self._adapter = adapter
+        self._forgets_cancelled = adapter.abilities_with(adapter.settings).forgets_cancelled
         self._sender = Sender(adapter)
         self._send = report
         self._is_orphan = is_orphan
@@ -94,11 +95,15 @@ class Worker:
     def _next_to_submit(self) -> Tracked | None:
         # Under a submit limit, jobs on standby would take the places of those that could run.
         is_crowded = time.monotonic() < self._crowded_until
-        submitted = {job.order.project for job in self._jobs if job.native_id and not job.is_closed}
+        real = [job for job in self._jobs if not (job.order.stands_in or job.is_closed)]
+        submitted = {job.order.project for job in real if job.native_id}
+        # A stand-in takes a place only beside a real job, so stand-ins alone can never fill a submit limit.
+        placeless = {job.order.project for job in real} - submitted
         due = (
             job
             for job in self._jobs
             if job.awaits_submission and not (job.goes_alone and job.order.project in submitted)
+            if not (job.order.stands_in and job.order.project in placeless)
         )
         useful = (job for job in due if job.order.first or job.order.admitted or not is_crowded)
         return max(useful, key=lambda job: (job.order.first, job.order.stands_in, job.order.admitted), default=None)
@@ -135,7 +140,7 @@ class Worker:
         if isinstance(error, Busy):
             self._crowded_until = time.monotonic() + CROWDED_SECONDS
             if job.order.admitted:
-                self._make_a_place()
+                self._make_a_place(job)
         if isinstance(error, Unclear) and job.order.first:
             self._poll()  # it may be there after all, and then its user need never know
         if job.native_id is None:
@@ -145,8 +150,9 @@ class Worker:
         self._submit_at = time.monotonic() + self._back_off
         self._back_off = min(2 * self._back_off, LONGEST_BACK_OFF)
 
-    def _make_a_place(self) -> None:
-        standing_by = (j.native_id for j in self._jobs if j.native_id and not j.order.admitted and not j.is_closed)
+    def _make_a_place(self, needy: Tracked) -> None:
+        others = (j for j in self._jobs if not (needy.order.stands_in and j.order.project == needy.order.project))
+        standing_by = (j.native_id for j in others if j.native_id and not j.order.admitted and not j.is_closed)
         if victim := next(standing_by, None):
             with contextlib.suppress(BatchError):
                 self._adapter.cancel([victim])
@@ -154,7 +160,10 @@ class Worker:
 
     def _poll(self) -> None:
         with self._changed:
-            jobs, survey = [job for job in self._jobs if not job.is_closed], Survey(time.monotonic())
+            jobs, survey = (
+                [job for job in self._jobs if not job.is_closed],
+                Survey(time.monotonic(), self._forgets_cancelled),
+            )
             self._poll_at = math.inf
         projects = {job.order.project for job in jobs}
         try:

@@ -1,6 +1,7 @@
 """Run a batch system's commands: time-outs, retries, bulk calls and the meaning of a failure."""
 
 import errno
+import logging
 import os
 import re
 import resource
@@ -20,6 +21,7 @@ from samrm_bs.quantities import format_duration
 
 IDS_PER_CALL = 500
 NEVER = "(?!)"  # a pattern
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Commands:
     def for_jobs(self, command: list[str], ids: Sequence[str]) -> None:
         """Act on many jobs in few calls. One that has ended meanwhile is no error: the next poll tells."""
         for some in in_calls(ids):
-            self.lenient([*command, *some])
+            if (ran := self.lenient([*command, *some])).code:
+                log.info("%s: %s", command[0], self._failure(command, ran))
 
     def _failure(self, command: list[str], ran: Ran) -> BatchError:
         return self._phrases.error(ran.errors or ran.output[-2000:] or f"{command[0]} exited with {ran.code}")

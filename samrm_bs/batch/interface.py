@@ -48,6 +48,7 @@ class Abilities:
     lowers_priority: bool = False  # it heeds Submission.steps_down, and tells JobStatus.priority
     holds_again: bool = True  # a released job that still waits can be held
     tells_endings: bool = True  # by poll or history, for a job that ran
+    forgets_cancelled: bool = False  # a job that is cancelled as it waits may leave no record
     worker_python: str | None = None  # given if it takes Submission.luggage to workers with no shared file system
     bulk_shares_id: bool = False  # the jobs of a bulk submission have one id, and are told apart by an index
     # What makes such a job look like a plain one: for each variable a template, or None to remove it.

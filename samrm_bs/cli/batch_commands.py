@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 
 import click
 
@@ -65,6 +66,7 @@ def doctor(adapter: str | None, queue: str | None, account: str | None, patience
     from samrm_bs.contract.doctor import examine
     from samrm_bs.contract.trial import Site
 
+    _clean_up_when_terminated()
     config = load_config(places.find_config())
     sections = config.batch if config.batch and not adapter else dict([choose_batch(config, adapter, os.environ)])
     found = []
@@ -120,6 +122,7 @@ def contract(
     site = Site(
         settings=settings, queue=queue, account=account, patience=patience, still_s=still, stop=stop, start=start
     )
+    _clean_up_when_terminated()
     verdicts = []
     for name in checks or CHECKS:
         verdicts.append(verdict := run_check(name, site))
@@ -150,6 +153,11 @@ def hooks(system: str, folder: str) -> None:
     client = StationClient()
     client.identify()
     print(write_hooks(kind, client.state_dir, folder))
+
+
+def _clean_up_when_terminated() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 COMMANDS = [init, doctor, contract, hooks]

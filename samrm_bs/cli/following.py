@@ -22,7 +22,10 @@ def follow(station: StationClient, status: Status, *, wait: bool, as_json: bool)
             status = waiting.wait(station, status, progress.show)
             progress.close()
             print("\n".join(display.closing_lines(status)), file=sys.stderr)
-            exit_code = int(status["state"] != "complete")
+            own_codes = [failure["exit_code"] for failure in status["failures"] if failure["path"] is None]
+            exit_code = max(
+                (code for code in own_codes if code and code > 0), default=int(status["state"] != "complete")
+            )
         except KeyboardInterrupt:
             progress.close()
             print(

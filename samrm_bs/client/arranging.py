@@ -37,7 +37,7 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
     shares_logs = any("{job" not in log and log != os.devnull for log in logs)
     is_own_dialect = abilities.dialect == spec.dialect and request.written is None
     is_native = (is_own_dialect and not around.needs_wrapper) or bool(spec.own_lines)
-    wanted = ["interpreter", "command", *(() if is_native else ("directory", "variables"))]
+    wanted = ["interpreter", "command", *(() if is_native else ("directory", "variables", "login_shell"))]
     fails_logs = abilities.spools_logs or (shares_logs and not abilities.appends_logs)
     if not is_native or request.kind == "array" or fails_logs:
         wanted += _STREAMS
@@ -46,7 +46,7 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
         launch["directory"] = literal(context.directory)
     if request.kind == "array":
         launch["variables"] = launch.get("variables", {}) | around.array_variables
-    launch["command"] = launch.get("command") or _command(request, launch.pop("interpreter", None))
+    launch["command"] = launch.get("command") or _command(request, launch.pop("interpreter", None), around.in_arguments)
     by_index = {str(index): dict(own) for index, own in around.by_index.items()}
     for own in (launch, *by_index.values()) if request.kind in ("each", "array") else ():
         if "command" in own:
@@ -91,8 +91,12 @@ def _surroundings(request: Request, context: Context) -> Surroundings:
     return around
 
 
-def _command(request: Request, interpreter: str | None) -> list[str]:
-    script, words = request.program.script, [literal(word) for word in request.program.words]
+def _command(request: Request, interpreter: str | None, variables: dict[str, str]) -> list[str]:
+    def template(match: re.Match[str]) -> str:
+        return variables.get(match[1] or match[2]) or literal(match[0])
+
+    script = request.program.script
+    words = [re.sub(r"\$(\w+)|\$\{(\w+)\}|[{}]", template, word) for word in request.program.words]
     if script is None:
         return words
     interpreter = interpreter or (None if script.names_interpreter else "/bin/sh")

@@ -42,6 +42,7 @@ def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Co
         reserved_exit_codes=list(abilities.reserved_exit_codes),
         cpus=request.spec.cpus or request.spec.nodes or 1,
         list_hosts=abilities.list_hosts if (request.spec.nodes or request.spec.tasks or 1) > 1 else None,
+        is_only_job=options.dataset is None and request.kind != "array",
         join_patience=0 if request.is_trial else JOIN_PATIENCE,
         done_at_release=options.done_at == "release",
         lists_files=recipe.has_groups or request.kind == "whole",

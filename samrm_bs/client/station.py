@@ -65,7 +65,7 @@ class StationClient:
             from samrm_bs.launch import start_detached
 
             lock.close()
-            start_detached(["agent"], os.path.join(folder, "agent.log"))
+            start_detached(["agent"], os.path.join(folder, places.AGENT_LOG))
 
     def _start_personal_station(self) -> dict[str, Any]:
         from samrm_bs.launch import start_detached

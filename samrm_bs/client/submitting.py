@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import tempfile
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from samrm_bs.batch.choice import adapter_class, choose_batch, new_adapter
 from samrm_bs.batch.interface import Adapter, Context, Submission
 from samrm_bs.client import gathering, saving
 from samrm_bs.client.handing_over import hand_over
-from samrm_bs.client.station import StationClient, private_folder
+from samrm_bs.client.station import StationClient, private_folder, project_path
 from samrm_bs.client.waiting import OVER, leave_state, next_status
 from samrm_bs.config import BatchSettings, load_config
 from samrm_bs.errors import SamError, StationDown, shown
@@ -27,6 +28,7 @@ from samrm_bs.spool import ProjectSpool, Recipe
 
 DEFAULT_ATTEMPTS = 3
 CHECKING_SECONDS = 3600  # for a store to be asked about millions of files
+STAND_IN_PATIENCE = 10.0
 _TRIAL_TAG = "samrm-0-0"
 
 
@@ -87,6 +89,7 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
         group=request.options.group,
         mode=request.options.mode,
         paused=request.spec.hold,
+        is_dependent=spec.is_dependent,
         wants_stand_in=wants_job_id and abilities.runs_elsewhere,
     )
     try:
@@ -103,9 +106,23 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
         shutil.rmtree(spool.folder, ignore_errors=True)
         raise
     status = leave_state(station, status)
-    while registration.wants_stand_in and status["job"] is None:
-        if status["state"] in OVER:
-            raise SamError(status["note"])
+    try:
+        if status["lacks_gate"]:  # so no job has tried the options
+            try_out(request, spec, adapter, context)
+            request.notices.append("all gates are lent to other projects, so this one waits for one")
+        return _with_job_id(station, status) if registration.wants_stand_in else status
+    except StationDown:
+        raise
+    except (SamError, KeyboardInterrupt):
+        station.call("POST", f"{project_path(status['project'])}/cancel")
+        raise
+
+
+def _with_job_id(station: StationClient, status: dict[str, Any]) -> dict[str, Any]:
+    deadline = time.monotonic() + STAND_IN_PATIENCE
+    while status["job"] is None:
+        if status["state"] in OVER or (status["deferred"] and time.monotonic() > deadline):
+            raise SamError(status["note"] or f"the batch system takes no more jobs now: {status['deferred']}")
         status = next_status(station, status, 0.02)
     return status
 

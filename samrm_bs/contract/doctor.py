@@ -13,7 +13,7 @@ from samrm_bs.client import waiting
 from samrm_bs.client.station import StationClient, project_path
 from samrm_bs.client.submitting import submit
 from samrm_bs.config import Config
-from samrm_bs.contract.trial import Broken, Job, Site, Trial
+from samrm_bs.contract.trial import Broken, Job, Site, Trial, expect
 from samrm_bs.errors import SamError, one_line
 from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.model import JobSpec, Program
@@ -73,9 +73,14 @@ class _Examination:
             yield Finding("fault", f"a job is refused: {error}", "# if jobs need them here, give --queue and --account")
             return
         self._trial.reaches(job, "held")
+        self._adapter.release([job.native_id])
+        if (status := self._trial.listed().get(job.tag)) and status.state == "held":
+            time.sleep(self._trial.site.still_s)
+            status = self._trial.listed().get(job.tag)
+            expect(not status or status.state != "held", f"job {job.native_id} is still held after its release")
         self._adapter.cancel([job.native_id])
         self._trial.leaves(job)
-        yield Finding("ok", "you may submit, hold and cancel jobs")
+        yield Finding("ok", "you may submit, hold, release and cancel jobs")
 
     def gates(self) -> Iterator[Finding]:
         gates = self._adapter

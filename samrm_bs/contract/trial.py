@@ -28,6 +28,10 @@ class Broken(SamError):
     """The adapter, or the site, does not keep the contract."""
 
 
+class Stuck(SamError):
+    """A job cannot run at all, whatever it was to check."""
+
+
 class NotApplicable(SamError):
     """The check does not apply to this adapter, or lacks what it needs."""
 
@@ -76,7 +80,7 @@ class Trial:
     def submission(self, then: str = "", asks: Mapping[str, Any] | None = None, **facts: Any) -> Submission:
         """Its jobs make a mark as they start, and then run `then`. `asks` are fields of the JobSpec."""
         site, dialect = self.site, self.abilities.dialect
-        fields = {"queue": site.queue, "account": site.account, "walltime_s": 600, **(asks or {})}
+        fields = {"queue": site.queue, "account": site.account, "walltime_s": 300, **(asks or {})}
         spec = JobSpec(dialect=dialect or "slurm", **fields)
         spec.arguments = dialects.named(dialect).write(spec, site.settings.own) if dialect else []
         first, self._jobs = self._jobs + 1, self._jobs + facts.get("count", 1)
@@ -135,6 +139,8 @@ class Trial:
     def reaches(self, job: Job, state: str) -> JobStatus:
         def found() -> JobStatus | None:
             status = self.listed().get(job.tag)
+            if status and status.state == "stuck":
+                raise Stuck(f"job {job.native_id} is stuck: {status.detail}")
             return status if status and status.state == state else None
 
         status = self.until(f"job {job.native_id} to be {state}", found)

@@ -1,6 +1,7 @@
 """Read sam-submit's command line. Its dialect depends on the script, and finding the script on the dialect."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -15,6 +16,7 @@ from samrm_bs.jobspec.request import Request, combine
 from samrm_bs.jobspec.script import our_directives, read_script, recognised
 
 WITHOUT_BATCH_SYSTEM = "slurm"
+_NO_SENSE = math.inf
 
 
 class AboutUs(Exception):
@@ -44,8 +46,8 @@ def read_request(
     else:
         others = linked or list(dialects.KNOWN)
         site = site_for(_peek(given, "--adapter") or None).dialect
-        first = site if site in others else others[0]
-    reading = _find_script(given, first, others)
+        first = site if site in others else min(linked or others[:1], key=lambda name: _misfit(given, name, env))
+    reading = _find_script(given, first, others, env)
     if about := [option.flag for option in reading.words.native if option.flag in ABOUT_US]:
         raise AboutUs(about[0])
     program = named_program(reading.words, reading.dialect) or Program(read_script(None), [])
@@ -55,9 +57,12 @@ def read_request(
     unread: list[str] = []
     if chosen is None:
         site = site_for(ours.get("adapter")).dialect
-        default = site or WITHOUT_BATCH_SYSTEM
-        default = default if not linked or default in linked else reading.dialect.name
+        default = reading.dialect.name if linked or reading.dialect.name != first else site or WITHOUT_BATCH_SYSTEM
+        default = site if site and site in linked else default
         chosen, *unread = (recognised(program.script, site or default) if program.script else []) or [default]
+        if chosen != site and reading.words.native:  # the typed options may tell PBS from Torque
+            kin = [name for name, marks in dialects.KNOWN.items() if marks == dialects.KNOWN[chosen]]
+            chosen = min([chosen, *kin], key=lambda name: _misfit(given, name, env))
     elif program.script:
         unread = [name for name in recognised(program.script, chosen) if dialects.KNOWN[name] != dialects.KNOWN[chosen]]
     notices += [f"{program.name} is read as a script for {chosen}; its lines for {name} are not" for name in unread]
@@ -100,7 +105,19 @@ def _looks_like_script(word: str) -> bool:
     return False
 
 
-def _find_script(given: list[str], first: str, others: list[str]) -> _Reading:
+def _misfit(given: list[str], name: str, env: Mapping[str, str]) -> float:
+    """Return how many of the typed options only this dialect's own system could take, if they make sense in it."""
+    dialect = dialects.named(name)
+    with contextlib.suppress(SamError):
+        words = split_words(given, dialect)
+        is_known = dialect.flags is None or all(option.flag in dialect.flags for option in words.native)
+        is_found = words.is_command or not words.rest or os.path.exists(words.rest[0])
+        if is_known and (is_found or dialect.program(words.native, words.rest)):
+            return len(dialect.describe([], words.native, env).unportable)
+    return _NO_SENSE
+
+
+def _find_script(given: list[str], first: str, others: list[str], env: Mapping[str, str]) -> _Reading:
     """Split by the first dialect, unless that finds no program and another finds a script of its own."""
     failure = None
     try:
@@ -108,7 +125,10 @@ def _find_script(given: list[str], first: str, others: list[str]) -> _Reading:
         words = reading.words
         if len(words.rest) > 1 and not words.is_command and (found := _submit_file_among(given, others)):
             return found
-        if words.is_command or not words.native or (words.rest and os.path.exists(words.rest[0])):
+        if words.is_command or not words.native:
+            return reading
+        if words.rest and os.path.exists(words.rest[0]):
+            reading.dialect.describe([], words.native, env)
             return reading
         if not words.rest and not os.path.isfile(given[-1]):
             return reading
@@ -118,7 +138,9 @@ def _find_script(given: list[str], first: str, others: list[str]) -> _Reading:
         with contextlib.suppress(SamError):
             other = split_words(given, dialects.named(name))
             has_other_program = failure or reading.words.rest or other.rest
-            if name != first and has_other_program and not other.is_command and _has_own_script(other, name, given):
+            if name == first or not has_other_program or other.is_command:
+                continue
+            if _has_own_script(other, name, given) or (_has_plain_script(other) and not _misfit(given, name, env)):
                 return _Reading(dialects.named(name), other)
     if failure:
         raise failure
@@ -141,14 +163,17 @@ def _has_own_script(words: Words, name: str, given: list[str]) -> bool:
     return name in recognised(read_script(words.rest[0] if words.rest else None), name)
 
 
+def _has_plain_script(words: Words) -> bool:
+    return bool(words.rest) and not recognised(read_script(words.rest[0]), None)
+
+
 def _read_again(given: list[str], reading: _Reading, dialect: Dialect, env: Mapping[str, str]) -> _Reading:
     """Prefer the script's dialect for the typed options, if they make sense in it and name the same program."""
     if dialect is reading.dialect or not reading.words.native:
         return _Reading(dialect, reading.words)
-    with contextlib.suppress(SamError):
-        words = split_words(given, dialect)
-        dialect.describe([], words.native, env)
-        is_known = dialect.flags is None or all(option.flag in dialect.flags for option in words.native)
-        if words.rest == reading.words.rest and is_known:
-            return _Reading(dialect, words)
-    return reading
+    if (
+        _misfit(given, dialect.name, env) == _NO_SENSE
+        or (words := split_words(given, dialect)).rest != reading.words.rest
+    ):
+        return reading
+    return _Reading(dialect, words)

@@ -17,6 +17,11 @@ class Dependency(Struct, frozen=True):
     after: Condition
     job: str
 
+    @property
+    def number(self) -> str:
+        """The id without the server's name that PBS adds."""
+        return self.job.partition(".")[0]
+
 
 class JobSpec(Struct, kw_only=True):
     """What we understand of a job's options. CPUs and memory are totals for one job or array task."""

@@ -18,7 +18,10 @@ from samrm_bs.jobspec.options import split_words, unknown_option
 LARGEST_SCRIPT = 4 << 20  # Slurm's own default limit
 OUR_LINE = re.compile(r"(?m)^#SAM(?=[^\S\n]+[-\u2013\u2014\u2212])")
 _OTHER_FORMATS = {".dag": "DAGMan files", ".jsdl": "JSDL files", ".toml": "job files"}
-_SITES_OWN = 2  # in the units of Dialect.evidence
+_DIRECTIVE = re.compile(r"(?m)^[^\S\n]*#(?:(SBATCH|SAM)|PBS|BSUB|\$).*[^\x00-\x7f].*")
+_DASH = "[\u2010-\u2014\u2212]"
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*["'\\]?([A-Za-z_]\w*)""")
+_SITES_OWN, _IN_THE_HEADER = 2, 4  # in the units of Dialect.evidence
 
 
 @cache
@@ -40,10 +43,11 @@ def read_script(path: str | None) -> Script:
     except OSError as error:
         raise SamError(f"cannot read the script {cause(error)} (to run a command, put -- before it)") from None
     if b"\0" in content:
-        raise SamError(f"{shown(name)} is not a text script (to run it as a command, put -- before it)")
+        raise SamError(f"{shown(name)} is not a text script in UTF-8 (to run it as a command, put -- before it)")
     if len(content) > LARGEST_SCRIPT or not content.strip():
         raise SamError(f"the script {shown(name)} is {'larger than 4 MiB' if content.strip() else 'empty'}")
     text = content.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
+    text = _DIRECTIVE.sub(_as_it_was_meant, text if "\n" in text else text.replace("\r", "\n"))
     lines_before = text.count("\n")
     text = text.lstrip() if text.lstrip().startswith("#!") else text
     is_exact = path is not None and os.fsencode(text) == content and os.path.isfile(path)
@@ -51,17 +55,39 @@ def read_script(path: str | None) -> Script:
     return Script(os.path.basename(name), text, path if is_exact else None, first_line, path is None)
 
 
+def _as_it_was_meant(directive: re.Match[str]) -> str:
+    """Undo what a word processor or a web page does to spaces, quotes and the dashes of options."""
+    line = re.sub(r"(?<=[\s=])[\u201c\u2018](.*?)[\u201d\u2019](?!\S)", r'"\1"', directive[0].replace("\xa0", " "))
+    line = re.sub(rf"(?<=\s)(?:{_DASH}[-\u2010-\u2014]|-{_DASH})(?=[a-z])", "--", line)
+    line = re.sub(rf"(?<=\s){_DASH}(?=[a-z][a-z])", "--" if directive[1] else "-", line)
+    return re.sub(rf"(?<=\s){_DASH}(?=[A-Za-z])|(?<=[a-z])[\u2010\u2011](?=[a-z])", "-", line)
+
+
+def _without_here_documents(script: Script) -> Script:
+    """A script may write another, for any batch system."""
+    kept, end = [], None
+    for line in script.text.split("\n"):
+        if end:
+            end = None if line.strip() == end else end
+            continue
+        kept.append(line)
+        opening = None if line.lstrip().startswith("#") else _HERE_DOCUMENT.search(line)
+        end = opening[1] if opening else None
+    return Script(script.name, "\n".join(kept))
+
+
 def recognised(script: Script, preferred: str | None) -> list[str]:
     """Return the dialects whose lines the script has, the likeliest first, and one for each kind of line."""
+    script = _without_here_documents(script) if "<<" in script.text else script
+    header = "\n".join(line for _, line in header_lines(script))
     weights = {
-        name: dialects.named(name).evidence(script)
+        name: evidence + _IN_THE_HEADER * bool(re.search(f"(?m)^{line}", header))
         for name, (_, line) in dialects.KNOWN.items()
-        if re.search(f"(?m)^{line}", script.text)
+        if re.search(f"(?m)^{line}", script.text) and (evidence := dialects.named(name).evidence(script))
     }
     by_line: dict[str, str] = {}
     for name in sorted(weights, key=lambda name: -weights[name] - _SITES_OWN * (name == preferred)):
-        if weights[name]:
-            by_line.setdefault(dialects.KNOWN[name][1], name)
+        by_line.setdefault(dialects.KNOWN[name][1], name)
     own_line = dialects.KNOWN[preferred][1] if preferred else None
     return sorted(by_line.values(), key=lambda name: dialects.KNOWN[name][1] != own_line)
 
@@ -79,8 +105,9 @@ def our_directives(script: Script, notices: list[str]) -> dict[str, Any]:
     ours: dict[str, Any] = {}
     lines = [(number, line) for number, line in numbered_lines(script) if OUR_LINE.match(line)]
     header = dict(header_lines(script))
+    is_submit_file = any(number not in header for number, _ in lines) and "htcondor" in recognised(script, None)
     for number, line in lines:
-        if number not in header and "htcondor" not in recognised(script, None):
+        if number not in header and not is_submit_file:
             notices.append(f"{shown(script.name)} line {number}: #SAM after the first command is ignored")
             continue
         with _naming_line(script, number):

@@ -16,7 +16,8 @@ def translated(spec: JobSpec, target: str, site: Mapping[str, Any]) -> JobSpec:
     if spec.dialect == target:
         return spec
     if spec.unportable:
-        raise refusal(spec, target, spec.unportable)
+        is_typed = {dialects.named(spec.dialect).shown(option) for option in spec.arguments} & set(spec.unportable)
+        raise refusal(spec, target, spec.unportable, "typed options are read in the script's dialect" * bool(is_typed))
     try:
         options = dialects.named(target).write(spec, site)
     except Untranslatable as error:

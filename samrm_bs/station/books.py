@@ -51,6 +51,7 @@ class Project:
     turned_away: int = 0  # jobs in a row that started though they were not admitted
     fruitless_jobs: int = 0
     jobs_failing_at_exit: int = 0
+    stand_in_trouble: str = ""  # why it is not submitted yet
     trouble: str = ""  # with the batch system, and probably passing
 
     def jobs_in(self, state: str) -> list[Job]:

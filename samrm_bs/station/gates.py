@@ -72,7 +72,7 @@ class GateKeeper:
 
     def _wanted(self, project: Project) -> Opening | None:
         """Return how far the project's gate is to be open, or None if it needs no gate."""
-        if not project.jobs and project.record.state not in ("submitting", "running"):
+        if project.record.awaits_others or (not project.jobs and project.record.state not in ("submitting", "running")):
             return None
         named = [job.record for job in project.jobs_in("admitted")] if self._adapter.names_jobs else []
         tags = tuple(job_tag(self._books.station.id, job.id) for job in named if job.native_id)

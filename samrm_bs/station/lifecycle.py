@@ -39,6 +39,7 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
         shared=shared,
         starts_paused=asked.paused,
         in_parts=asked.in_parts,
+        is_dependent=asked.is_dependent,
         stand_in=books.station.jobs if asked.wants_stand_in else None,
         files_total=sum(unit.weight for unit in units),
         bytes_total=sum(unit.size for unit in units),
@@ -116,6 +117,8 @@ def pause(books: Books, project: Project, fault: str | None = None) -> None:
 def cancel(books: Books, project: Project, note: str = "") -> None:
     if project.record.state != "ending" or project.units:
         project.record.cancelled = not project.record.has_enough
+    if project.record.stand_in_id is None:
+        project.record.stand_in = None  # nobody has been given its id
     _set_state(books, project, "ending", note)
 
 

@@ -80,6 +80,7 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     note: str = ""
     starts_paused: bool = False
     in_parts: bool = False
+    is_dependent: bool = False
     faulted: bool = False  # paused by the station, not by its user
     cancelled: bool = False
     proven: bool = False
@@ -101,6 +102,11 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_over(self) -> bool:
         return self.state in ("complete", "failed", "cancelled")
+
+    @property
+    def awaits_others(self) -> bool:
+        """Such a project takes no gate, which those that it waits for may need. Its one job is held instead."""
+        return self.is_dependent and not self.jobs_started
 
     @property
     def outcome(self) -> ProjectState:

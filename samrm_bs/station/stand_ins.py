@@ -37,6 +37,7 @@ def apply(books: Books, project: Project, news: JobReport) -> None:
         if news.event != "released" and not _is_due(project):
             lifecycle.cancel(books, project, news.detail or f"its job {record.stand_in_id} was cancelled")
     elif news.native_id in (None, record.stand_in_id):
+        project.stand_in_trouble = news.detail
         return
     record.stand_in_id = news.native_id or record.stand_in_id
     books.save_project(project)

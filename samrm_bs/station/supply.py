@@ -9,6 +9,7 @@ STANDBY_JOBS = 4  # queued and unable to start, so that an admission does not wa
 def reconcile(books: Books, project: Project, may_submit: bool) -> None:
     record = project.record
     running = project.jobs_in("running")
+    may_submit |= record.awaits_others and not project.jobs
     if record.state == "submitting":
         if may_submit and not project.jobs:
             _new_job(books, project)
@@ -21,8 +22,11 @@ def reconcile(books: Books, project: Project, may_submit: bool) -> None:
         elif job.is_queued or (record.state == "ending" and _must_be_stopped(job)):
             cancel_job(books, job)
     admissions = min(free, max(0, project.allowed - sum(job.record.dismissal is None for job in running)))
+    if record.stand_in and record.stand_in_id is None:
+        admissions = 0  # logs and variables will carry that id
     unclaimed = len(project.units) - sum(len(job.leased) + len(job.finished) for job in running)
-    while may_submit and len(queued) < min(free, unclaimed, admissions + STANDBY_JOBS):
+    most = 1 if record.awaits_others else admissions + STANDBY_JOBS
+    while may_submit and len(queued) < min(free, unclaimed, most):
         queued.append(_new_job(books, project))
     for place, job in enumerate(queued):
         if (place < admissions) != (job.record.state == "admitted"):

@@ -31,6 +31,7 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
         "mode": record.mode,
         "batch": record.batch,
         "gate": record.gate,
+        "lacks_gate": live.lacks_gate,
         "spool": record.spool,
         "terms": wire.plain(record.terms),
         "submitted": record.submitted,
@@ -50,7 +51,8 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
             "started": record.jobs_started,
         },
         "seconds": {"slots": round(record.slot_seconds, 3), "work": round(record.work_seconds, 3)},
-        "deferred": next((job.detail for job in queued if job.record.native_id is None), ""),
+        "deferred": next((job.detail for job in queued if job.record.native_id is None), "")
+        or live.stand_in_trouble * (record.stand_in_id is None),
         "needs_agent": not record.is_over and needs_agent(live),
         "agent_alive": station.books.agents[record.uid].is_alive,
     }

@@ -5,6 +5,7 @@ import time
 
 from aiohttp import web
 
+from samrm_bs.batch.tags import number_in
 from samrm_bs.errors import NotFound
 from samrm_bs.protocol import AgentReport, Download, Ending, Exchange, HookCall, Joining, Orders
 from samrm_bs.station import agents, leases, outcomes
@@ -48,7 +49,7 @@ class WorkRoutes:
             {
                 "refusal": None,
                 "project": record.name,
-                "array_job": (record.first_native_id or "").partition(".")[0],
+                "array_job": number_in(record.stand_in_id or record.first_native_id or ""),
                 "is_first": record.jobs_started == 1,
                 "shared": leases.whereabouts(self._books, record.shared),
                 "heartbeat_s": min(10.0, self._books.config.station.lease / 4),
@@ -62,6 +63,9 @@ class WorkRoutes:
             raise NotFound("the station counts this job as ended")
         job.heard = time.monotonic()
         outcomes.apply_results(self._books, job, asked.results)
+        if asked.logs:
+            job.record.logs = asked.logs
+            self._books.save_job(job)
         if asked.is_last:
             job.watched = job.sends_outputs = True
             leases.dismiss(self._books, job, job.record.dismissal or "it has ended")

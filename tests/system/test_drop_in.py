@@ -258,6 +258,67 @@ def test_one_station_drives_three_systems_at_once(clusters, model):
         assert len(lab.reads()) < 2 * len(paths)
 
 
+def test_a_translated_job_has_its_printed_id_its_login_files_and_its_own_exit_code(slurm_lab):
+    lab = slurm_lab
+    lab.link("qsub")
+    (lab / ".profile").write_text("echo welcome; export FROM_PROFILE=yes\n")
+    script = lab.script("job", '#PBS -S /bin/sh\necho "$PBS_JOBID $FROM_PROFILE"; exit 7')
+    job = lab.run("qsub", "-W", "block=true", script, code=7).stdout.strip()
+    assert (lab / f"job.o{job}").read_text() == f"{job} yes\n"
+    assert f"job.o{job}" in lab.run("samrm", "logs", "--paths", "job-1").stdout
+
+
+def test_bsubs_own_variables_in_arguments_are_expanded_and_no_others(lab):
+    lab.link("bsub")
+    lab.run("bsub", "-K", "-J", "a[1-2]", lab.script("note", 'echo "$*" >> seen'), "in.$LSB_JOBINDEX", "$HOME{}")
+    assert lab.lines("seen") == ["in.1 $HOME{}", "in.2 $HOME{}"]
+
+
+def test_projects_that_wait_for_another_leave_it_the_gates(gated_lab):
+    lab = gated_lab.configure().start()
+    lab.files(2)
+    after = ["--hold"]
+    for name in "abc":
+        words = ["--parsable", *after, "--dataset", "files.csv", "--each", "--", "sh", "-c", f"echo {name} >> order"]
+        after = [f"--dependency=afterok:{lab.run('sam-submit', *words).stdout.strip()}"]
+    lab.samrm("resume", "sh-1")
+    lab.wait("sh-3")
+    assert (lab / "order").read_text().split() == list("aabbcc")
+
+
+def test_with_no_gate_free_bad_options_are_still_refused(gated_lab):
+    lab = gated_lab.configure().start()
+    lab.files(1)
+    (lab / "tape.stalled").touch()
+    for _ in range(2):
+        lab.submit("--whole", "--", "true")
+    words = ["sam-submit", "--dataset", "files.csv", "--whole"]
+    assert "partition" in lab.run(*words, "-p", "nowhere", "--", "true", code=1).stderr
+    assert "waits for one" in lab.run(*words, "--", "true").stderr
+
+
+def test_stand_ins_never_fill_a_submit_limit(slurm_lab):
+    lab = slurm_lab
+    lab.intercept("sbatch", "[ $(squeue -h | wc -l) -lt 2 ] || { echo QOSMaxSubmitJobPerUserLimit >&2; exit 1; }")
+    lab.configure().start()
+    lab.files(2)
+    (lab / "tape.stalled").touch()
+    words = ["sam-submit", "--parsable", "--dataset", "files.csv", "--jobs", 1, "--each", "--", "true"]
+    lab.run(*words)
+    assert "QOSMaxSubmitJobPerUserLimit" in lab.run(*words, code=1).stderr
+    (lab / "tape.stalled").unlink()
+    lab.wait("true-1")
+
+
+def test_a_commands_environment_is_not_shown_to_others(clusters):
+    with new_lab(clusters("sge")) as lab:
+        lab.env["SECRET"] = "hunter2"
+        lab.configure().start().files(1)
+        (lab / "tape.stalled").touch()
+        lab.submit("--whole", "--", "true")
+        assert "hunter2" not in lab.run("qstat", "-j", *lab.cluster.queue()).stdout
+
+
 @pytest.mark.conda_forge
 def test_a_loop_inside_apptainer_reaches_its_files_and_the_client(slurm_lab, tool):
     lab = slurm_lab.configure().start()

@@ -3,10 +3,8 @@
 No IBM LSF was recorded. Where a test needs one, it puts words from IBM's manual in place of volclava's.
 """
 
-import os
 import re
 import subprocess
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -224,14 +222,6 @@ def test_the_script_restores_what_is_kept_from_bsub(lsf):
     seen = subprocess.run(["/bin/sh", submission.script_path], env={"LSB_NTRIES": "1"}, capture_output=True, text=True)
     env = dict(entry.split("=", 1) for entry in seen.stdout.split("\0")[:-1])
     assert {name: env.get(name) for name in (*odd, "LSB_NTRIES")} == odd | {"LSB_NTRIES": None}
-
-
-def test_a_stand_in_outlives_the_file_that_the_agent_removes(lsf):
-    submission = replace(job(lsf), stands_in=True)
-    options(lsf, submission)
-    path = lsf.calls[-1][-1].split()[1]
-    assert (os.path.isfile(path), os.path.basename(path)) == (True, submission.tag)
-    assert path != submission.script_path
 
 
 GATES = ("own_gates_lsinfo", "own_gates_lsload", "own_gates_bhosts")

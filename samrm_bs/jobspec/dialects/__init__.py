@@ -7,11 +7,11 @@ from samrm_bs.jobspec.dialects.base import Dialect
 
 # Each with its submit command, and the pattern of a line that only its scripts have.
 KNOWN = {
-    "slurm": ("sbatch", r"#SBATCH\s"),
-    "pbs": ("qsub", r"[^\S\n]*#PBS\s"),
-    "torque": ("qsub", r"[^\S\n]*#PBS\s"),
+    "slurm": ("sbatch", r"#SBATCH[\s-]"),
+    "pbs": ("qsub", r"[^\S\n]*#PBS[\s-]"),
+    "torque": ("qsub", r"[^\S\n]*#PBS[\s-]"),
     "sge": ("qsub", r"#\$[^\S\n]*[-\u2013\u2014\u2212]"),
-    "lsf": ("bsub", r"[^\S\n]*#[^\S\n]*BSUB\s+[-\u2013\u2014\u2212]"),
+    "lsf": ("bsub", r"[^\S\n]*#[^\S\n]*BSUB[^\S\n]*[-\u2013\u2014\u2212]"),
     "htcondor": ("condor_submit", r"[^\S\n]*(?i:queue(\s|$)|executable\s*=)"),
 }
 

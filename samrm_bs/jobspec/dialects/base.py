@@ -32,6 +32,8 @@ class Surroundings:
     needs_wrapper: bool = False  # for all of the launch, also on the dialect's own system
     # Templates for the variables that make a plain job look like one task of an array.
     array_variables: dict[str, str] = field(default_factory=dict)
+    # Templates for the variables that its system's shell would expand in the program's arguments.
+    in_arguments: dict[str, str] = field(default_factory=dict)
     # Keys of `launch` that an index has for itself, where a template cannot tell them.
     by_index: dict[int, dict[str, Any]] = field(default_factory=dict)
 

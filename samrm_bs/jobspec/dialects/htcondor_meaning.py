@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from itertools import islice
+from itertools import accumulate, islice
 
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec.dialects import htcondor_syntax as syntax
@@ -174,7 +174,8 @@ def _is_for_plain_jobs(command: str, value: str, values: dict[str, str], is_desc
 
 
 def _queues_under_condition(directives: list[NativeOption]) -> bool:
-    return any(o.flag == syntax.QUEUE and open_conditions(directives[:place]) for place, o in enumerate(directives))
+    depths = accumulate(open_conditions([option]) for option in directives)
+    return any(option.flag == syntax.QUEUE and depth for option, depth in zip(directives, depths, strict=True))
 
 
 def _is_portable(command: str, values: dict[str, str], spec: JobSpec) -> bool:

@@ -45,7 +45,10 @@ class Lsf(Dialect):
         return lsf_meaning.describe(directives, arguments, env)
 
     def surroundings(self, spec: JobSpec, program: Program, origin: Origin) -> Surroundings:
-        return lsf_surroundings.surroundings(spec, origin)
+        around = lsf_surroundings.surroundings(spec, origin)
+        variables = around.launch["variables"] | around.array_variables
+        around.in_arguments = {name: template for name, template in variables.items() if name.startswith("LSB_")}
+        return around
 
     def write(self, spec: JobSpec, site: Mapping[str, Any]) -> list[NativeOption]:
         """Units and scopes are explicit. The adapter converts them for an LSF that takes none."""
@@ -70,7 +73,7 @@ class Lsf(Dialect):
             "-W": minutes and f"{minutes // 60}:{minutes % 60:02}",
             "-gpu": spec.gpus and f"num={divided(spec.gpus, hosts)}",
             "-b": begin_time(spec.begin_at),
-            "-w": " && ".join(f"{lsf_meaning.DEPENDENCY[d.after]}({d.job})" for d in spec.dependencies),
+            "-w": " && ".join(f"{lsf_meaning.DEPENDENCY[d.after]}({d.number})" for d in spec.dependencies),
             "-u": spec.mail_to,
         }
         events = spec.mail_events
@@ -87,6 +90,8 @@ class Lsf(Dialect):
 
     def native_command(self, spec: JobSpec, program: Program, path: str, wait: bool) -> list[str] | None:
         if (program.script and program.words) or (wait and spec.array):  # bsub has no arguments for standard input
+            return None
+        if re.search(r"\$\{?LSB_", " ".join(program.words)):  # the job wrapper expands these
             return None
         defaults = [] if program.script else [NativeOption("-J", plain_job_name(program.name)), *spec.directives]
         options = self.overridden(self.overridden(defaults, spec.arguments), [NativeOption("-K")] * wait)

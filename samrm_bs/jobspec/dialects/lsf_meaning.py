@@ -99,6 +99,7 @@ def describe(directives: list[NativeOption], arguments: list[NativeOption], env:
         arguments=arguments,
     )
     read("-env", exported)
+    read("-t", _moment)
     unclear = _add_resources(spec, options, read("-n", _slots), env)
     spec.unportable = [" ".join(words(option)) for option in options if option in unclear or not _is_portable(option)]
     if array and re.search("%E?I", spec.directory or ""):

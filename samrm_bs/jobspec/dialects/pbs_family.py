@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from samrm_bs.jobspec.dialects import pbs_syntax
@@ -19,6 +19,7 @@ DEPENDENCY: dict[Condition, str] = {"start": "after", "end": "afterany", "succes
 _MAIL: dict[MailEvent, str] = {"fail": "af", "begin": "b", "end": "e"}
 # Their meaning is in the JobSpec or the Surroundings. A lost job is always replaced, whatever -r says.
 _PORTABLE = {*pbs_syntax.flags_of("aACehjkmMNorSvVz"), "-l walltime"}
+_CHECKPOINT = r"(?:(?:[nsuwc]|none|enabled|shutdown|periodic|(?:[cw]|interval|depth|dir)=[^,]+)(?:,|$))+"
 _AS_BY_DEFAULT = {("-p", "0"), ("-c", "n"), ("-c", "none")}
 # A directive that only one qsub takes. A mere resource may be one that a site has defined.
 _ONLY_FOR = {
@@ -70,7 +71,10 @@ class PbsFamily(Dialect):
         return pbs_syntax.directive_lines(script, self._prefix)
 
     def read_directive(self, text: str) -> list[NativeOption]:
-        words = pbs_syntax.split_directive(text, reads_comments=self.options_follow_script)
+        words: list[str] = []
+        for word in pbs_syntax.split_directive(text, reads_comments=self.options_follow_script):
+            goes_on = bool(words) and words[-1].endswith(",") and re.match(r"\w+=", word)  # a blank in a list
+            words.append(words.pop() + word if goes_on else word)
         line = split_words(words, self)
         # The qsub that looks for options behind the script also passes over stray words.
         return line.native if self.options_follow_script and not line.ours else directive_options(words, self)
@@ -79,8 +83,8 @@ class PbsFamily(Dialect):
         """Return the value that stands for each setting. The command line beats the script."""
         values: dict[str, str] = {}
         for option in directives:
-            new = settings_of(option)
-            values = new | values if option.flag == "-l" and self.first_resource_stands else values | new
+            stays = option.flag == "-l" and self.first_resource_stands
+            values.update({key: text for key, text in settings_of(option).items() if not (stays and key in values)})
         for option in arguments:
             values |= settings_of(option)
         return values
@@ -91,6 +95,8 @@ class PbsFamily(Dialect):
         has_unread_lines = env.get("PBS_DPREFIX", PREFIX) != PREFIX and "-C" not in self.settled([], arguments)
         values = self.settled(directives, arguments)
         amounts, mail = amounts_of(values), parsed("-m", values.get("-m"), _mail_events)
+        parsed("-p", values.get("-p"), _matching(r"[-+]?[0-9]{1,9}", "a priority"))
+        parsed("-c", values.get("-c"), _matching(_CHECKPOINT, "a choice of checkpoints"))
         dependencies = dependencies_in(values.get("-W depend", ""))
         understood = {*_PORTABLE, *self.portable, *amounts.understood}
         understood |= {"-W depend"} if dependencies is not None else set()
@@ -179,6 +185,15 @@ def dependencies_in(text: str) -> list[Dependency] | None:
             return None
         found += [Dependency(after, job) for job in jobs]
     return found
+
+
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(what)
+        return text
+
+    return checked
 
 
 def _matters(setting: tuple[str, str]) -> bool:

@@ -49,8 +49,10 @@ def common_surroundings(
         stderr=None if spec.join_output else log("e"),
         variables=variables,
     )
-    if program.script and not program.script.names_interpreter:
-        launch["interpreter"] = _shell(values.get("-S", ""))
+    if program.script:
+        launch["login_shell"] = _shell(values.get("-S", ""))
+        if not program.script.names_interpreter:
+            launch["interpreter"] = launch["login_shell"]
     # OpenPBS 23.06 exports nothing for -V, and Torque garbles some values, so the wrapper sees to it.
     return Surroundings(launch=launch, exports_all="-V" in values or program.script is None, exports_natively=False)
 

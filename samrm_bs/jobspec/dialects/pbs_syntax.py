@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec.dialects.base import numbered_lines, value_of
@@ -11,6 +12,7 @@ from samrm_bs.jobspec.options import unknown_option
 
 PREFIX = "#PBS"
 LISTS = ("-l", "-W")  # whose values hold several settings
+_SETTING = re.compile(r"\s*\w+\s*=")
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _PIECE = re.compile(rf"{_QUOTED}|\\.?|.", re.DOTALL)
 
@@ -82,12 +84,11 @@ def take_options(words: deque[str], takes_value: dict[str, bool]) -> list[Native
 
 def items_of(option: NativeOption) -> list[str]:
     """Split the value of -l, -v or -W, as typed. In -W, only a comma before NAME= begins another setting."""
-    value, items = option.value or "", [""]
+    value, starts = option.value or "", [0]
     for piece in _PIECE.finditer(value):
-        if piece[0] == "," and (option.flag != "-W" or re.match(r"\s*\w+\s*=", value[piece.end() :])):
-            items.append("")
-        else:
-            items[-1] += piece[0]
+        if piece[0] == "," and (option.flag != "-W" or _SETTING.match(value, piece.end())):
+            starts.append(piece.end())
+    items = (value[start : end - 1] for start, end in pairwise([*starts, len(value) + 1]))
     return [item.lstrip() for item in items if item.strip()]
 
 

@@ -36,7 +36,7 @@ class Sge(Dialect):
     flags = sge_syntax.ARITY
     option_for = sge_meaning.OPTION_FOR
     index_variable = "SGE_TASK_ID"
-    command_defaults = (NativeOption("-cwd"), NativeOption("-V"))
+    command_defaults = (NativeOption("-cwd"),)
 
     def __init__(self, prefix: str = "#$") -> None:
         self._prefix = prefix
@@ -89,7 +89,7 @@ class Sge(Dialect):
             "-pe": slots > 1 and f"{environment} {slots}",
             "-l": ",".join([*resources, *[f"{names.exclusive_resource}=true"] * spec.exclusive]),
             "-a": spec.begin_at and stamp(spec.begin_at),
-            "-hold_jid": ",".join(dependency.job.partition(".")[0] for dependency in spec.dependencies),
+            "-hold_jid": ",".join(dependency.number for dependency in spec.dependencies),
             "-M": spec.mail_to,
             "-m": "".join(letter for letter, event in sge_meaning.MAIL.items() if event in spec.mail_events),
         }
@@ -101,7 +101,9 @@ class Sge(Dialect):
     def overridden(self, earlier: list[NativeOption], later: list[NativeOption]) -> list[NativeOption]:
         return sge_syntax.merged([earlier, later])
 
-    def native_command(self, spec: JobSpec, program: Program, path: str, wait: bool) -> list[str]:
+    def native_command(self, spec: JobSpec, program: Program, path: str, wait: bool) -> list[str] | None:
+        if program.script is None and not (spec.has("-V") or Settled(spec.arguments).says_yes("-b")):
+            return None  # the wrapper brings its environment, which -V would show to every user
         options, operands = spec.arguments, [path, *program.words]
         if Settled(options).says_yes("-b"):
             operands = program.words

@@ -138,6 +138,8 @@ def _is_own(flag: str, job: Settled) -> bool:
         return job.says_yes(flag)
     if flag in ("-o", "-e", "-i", "-S"):  # with a path for a certain host
         return any(path.find(":") > 0 for path in (job.last(flag) or "").split(","))
+    if flag == "-p":
+        return job.last(flag) != "0"
     if flag == "-q":
         return not re.fullmatch(r"[\w.+-]+", ",".join(job.listed(flag)))
     if flag == "-hold_jid":

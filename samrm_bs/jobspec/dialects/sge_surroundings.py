@@ -68,7 +68,10 @@ def surroundings(spec: JobSpec, program: Program, origin: Origin) -> Surrounding
         launch["interpreter"] = shell
     # Some versions cut a value at its first line end, so -V is never left to Grid Engine alone.
     return Surroundings(
-        launch=launch, exports_all="-V" in job.all, exports_natively=False, array_variables=_array_variables(job)
+        launch=launch,
+        exports_all="-V" in job.all or not (program.script or job.says_yes("-b")),
+        exports_natively=False,
+        array_variables=_array_variables(job),
     )
 
 

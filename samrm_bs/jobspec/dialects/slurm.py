@@ -67,7 +67,7 @@ class Slurm(Dialect):
             "--time": spec.walltime_s and clock_time(spec.walltime_s),
             "--gres": spec.gpus and f"gpu:{divided(spec.gpus, nodes)}",
             "--begin": spec.begin_at and time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(spec.begin_at)),
-            "--dependency": ",".join(f"{slurm_meaning.DEPENDENCY[d.after]}:{d.job}" for d in spec.dependencies),
+            "--dependency": ",".join(f"{slurm_meaning.DEPENDENCY[d.after]}:{d.number}" for d in spec.dependencies),
             "--mail-user": spec.mail_to,
             "--mail-type": ",".join(spec.mail_events).upper(),
         }

@@ -8,17 +8,17 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from samrm_bs.jobspec.dialects.slurm_syntax import word
-from samrm_bs.jobspec.dialects.values import indexes_of, parsed, times
+from samrm_bs.jobspec.dialects.values import divided, indexes_of, parse_stamp, parsed, times
 from samrm_bs.jobspec.model import Condition, Dependency, JobSpec, MailEvent, NativeOption
 
 T = TypeVar("T")
 OPTION_FOR = {
     "queue": ("--partition",),
     "account": ("--account",),
-    "cpus": ("--cpus-per-task", "--ntasks", "--ntasks-per-node"),
+    "cpus": ("--cpus-per-task", "--cpus-per-gpu", "--ntasks", "--ntasks-per-node"),
     "tasks": ("--ntasks", "--ntasks-per-node"),
     "nodes": ("--nodes",),
-    "memory_mib": ("--mem", "--mem-per-cpu"),
+    "memory_mib": ("--mem", "--mem-per-cpu", "--mem-per-gpu"),
     "walltime_s": ("--time",),
     "gpus": ("--gpus", "--gpus-per-task", "--gpus-per-node", "--gres"),
     "exclusive": ("--exclusive",),
@@ -75,6 +75,7 @@ def describe(directives: list[NativeOption], arguments: list[NativeOption], env:
     nodes, cpus_per_task = read("--nodes", _count), read("--cpus-per-task", _count)
     tasks_per_node = read("--ntasks-per-node", _count)
     tasks = read("--ntasks", _count) or (tasks_per_node and tasks_per_node * (nodes or 1))
+    nodes = nodes or (divided(tasks, tasks_per_node) if tasks and tasks_per_node and tasks > tasks_per_node else None)
     task_count = tasks or nodes or 1
     cpus = task_count * (cpus_per_task or 1) if tasks or cpus_per_task else None
     memory = times(read("--mem", _mebibytes), nodes or 1) or times(
@@ -85,6 +86,8 @@ def describe(directives: list[NativeOption], arguments: list[NativeOption], env:
         or times(read("--gpus-per-task", _gpus), task_count)
         or times(read("--gpus-per-node", _gpus) or read("--gres", _gres_gpus), nodes or 1)
     )
+    cpus = times(read("--cpus-per-gpu", _count), gpus or 0) or cpus
+    memory = memory or times(read("--mem-per-gpu", _mebibytes), gpus or 0) or None
     array, array_limit = read("--array", parse_array) or (None, None)
     return JobSpec(
         dialect="slurm",
@@ -154,6 +157,11 @@ def _moment(text: str) -> int | None:
     if match := re.fullmatch(r"now(?:\+([0-9]{1,9})(?:(second|minute|hour|day|week)s?)?)?", text.lower()):
         unit = {"minute": 60, "hour": 3600, "day": 86400, "week": 604800}.get(match[2], 1)
         return int(time.time()) + int(match[1] or 0) * unit
+    if match := re.fullmatch(
+        r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", {"midnight": "0:00", "noon": "12:00"}.get(text, text)
+    ):
+        with contextlib.suppress(ValueError):
+            return parse_stamp(f"{match[1]:0>2}{match[2]}.{match[3] or '00'}")
     for shape in ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d") if text else ():
         with contextlib.suppress(ValueError, OverflowError):
             return int(time.mktime(time.strptime(text, shape)))
