@@ -139,7 +139,7 @@ class Trial:
     def reaches(self, job: Job, state: str) -> JobStatus:
         def found() -> JobStatus | None:
             status = self.listed().get(job.tag)
-            if status and status.state == "stuck":
+            if status and status.state == "stuck" != state:
                 raise Stuck(f"job {job.native_id} is stuck: {status.detail}")
             return status if status and status.state == state else None
 

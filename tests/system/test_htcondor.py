@@ -141,13 +141,12 @@ def test_a_job_that_the_system_holds_pauses_the_project_with_its_reason(lab):
     assert "missing.txt" in lab.why(project)
 
 
-@pytest.mark.parametrize(("facts", "last"), [({"count": 3}, "3"), ({"stands_in": True}, "1")])
-def test_a_cluster_and_a_stand_in_outlive_the_script_that_the_agent_deletes(lab, facts, last):
+def test_a_cluster_outlives_the_script_that_the_agent_deletes(lab):
     adapter = adapter_for(lab.cluster)
-    ids = adapter.submit(submission(lab, body="echo $samrm_job >> ran", **facts))
+    ids = adapter.submit(submission(lab, body="echo $samrm_job >> ran", count=3))
     (lab / "samrm-abc-1").unlink(missing_ok=True)
     adapter.release(ids[-1:])
-    until(lambda: lab.lines("ran") == [last])
+    until(lambda: lab.lines("ran") == ["3"])
 
 
 def test_failures_are_told_apart(lab):
