@@ -4,12 +4,12 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from samrm_bs import places, plugins
+from samrm_bs import places, plugins, urls
 from samrm_bs.config_file import read_tables
 from samrm_bs.errors import SamError, shown, suggestion
 from samrm_bs.policy.rules import Bounds, GroupRule, ModeRule, Rules
@@ -108,8 +108,10 @@ def policy_rules(
 class StoreSettings(Struct, kw_only=True):
     """What every store is told. Each kind adds its own keys in a subclass."""
 
+    paths: ClassVar[tuple[str, ...]] = ("hints",)  # the keys whose values start at the configuration file
     kind: str
     root: str
+    hints: str | None = None
     drives: Positive = 1
     readers: list[str] = []
 
@@ -211,7 +213,10 @@ def _store(path: str, name: str, table: dict[str, Any]) -> StoreSettings:
         raise SamError(f"[stores.{name}] needs a kind: {', '.join(plugins.names(plugins.STORES))}")
     shape: type[StoreSettings] = plugins.load(plugins.STORES, str(table["kind"])).Settings
     settings = _section(table, shape, f"stores.{name}")
-    settings.root = os.path.realpath(places.beside(path, settings.root))
+    root = settings.root
+    settings.root = urls.canonical(root) if urls.is_url(root) else os.path.realpath(places.beside(path, root))
+    for key in settings.paths:
+        setattr(settings, key, getattr(settings, key) and places.beside(path, getattr(settings, key)))
     return settings
 
 

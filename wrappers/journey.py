@@ -107,6 +107,8 @@ class Journey(Feed):
         return None
 
     def _here(self, path: str) -> str:
+        if not path.startswith("/"):
+            return path  # a URL, which the program streams
         is_url = not os.path.isabs(path)  # which the program reads by itself
         return path if is_url else os.path.join(self.folder, "data", os.path.normpath(path).lstrip("/"))
 

@@ -57,6 +57,10 @@ class Child:
     def is_alive(self) -> bool:
         return self.close.alive and self._process.poll() is None
 
+    def kill(self) -> None:
+        """End a call from another thread."""
+        self._process.kill()
+
     def ask(self, name: str, arguments: Mapping[str, object], lingers: bool = False) -> dict[str, Any]:
         """Return the "result", or an exception's "kind" and "error". A call that `lingers` may finish unheard."""
         assert self._process.stdin

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 
-from samrm_bs import wire
+from samrm_bs import urls, wire
 from samrm_bs.client.station import StationClient
 from samrm_bs.config import Config
 from samrm_bs.errors import NotFound, SamError, shown
@@ -86,7 +86,7 @@ def folders_of(files: list[ListedFile], config: Config) -> list[str]:
         store = config.store_of(file.source) if file.source else None
         if store and not config.stores[store].in_place:
             folders = [config.cache.path or ""]
-        else:
+        elif not urls.is_url(file.path):
             folder = os.path.dirname(file.source or file.path)
             by_top[tuple(folder.split("/", 3)[:3])].add(folder)
     return [*folders, *(os.path.commonpath(list(some)) for some in by_top.values())][:MOST_FOLDERS]

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
+from samrm_bs import urls
 from samrm_bs.config import Config
 from samrm_bs.errors import SamError, cause, shown
 from samrm_bs.jobspec.listing import Row, directory_rows, file_rows
@@ -46,7 +47,7 @@ class DatasetReader:
         if os.path.isdir(path):
             return [file for unit in self.units(path) for file in unit.files]
         try:
-            return [self._listed(Row(0, None, os.path.join(os.getcwd(), path)))[1]]
+            return [self._listed(Row(0, None, path if urls.is_url(path) else os.path.join(os.getcwd(), path)))[1]]
         except SamError as error:
             raise SamError(f"--with: {error}") from None
 
@@ -74,6 +75,13 @@ class DatasetReader:
 
     def _listed(self, row: Row) -> tuple[str, ListedFile]:
         """Return what makes two rows the same path, and the file."""
+        if urls.is_url(row.path):
+            source = urls.canonical(row.path)
+            if self._config.store_of(source) is None:
+                raise SamError(
+                    f"{shown(row.path)} lies in no store; the station's file needs a [stores.NAME] with its root"
+                )
+            return source, ListedFile(row.path, source, row.size, row.volume, row.position, row.checksum)
         folder, name = os.path.split(row.path)
         identity = os.path.join(self._real_folder(folder), name)
         path = identity if "/../" in row.path else os.path.normpath(row.path)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from samrm_bs import checksums
+from samrm_bs import checksums, urls
 from samrm_bs.errors import SamError, shown
 from samrm_bs.quantities import parse_size
 
@@ -95,6 +95,8 @@ def _listed_path(text: str, folder: str, may_be_comment: bool = False) -> str | 
     tidy = text.strip()
     if not tidy:
         return None
+    if urls.is_url(tidy):
+        return tidy
     if (tidy == text and text[0] not in "#~") or os.path.lexists(os.path.join(folder, text)):
         return os.path.join(folder, text)
     return None if may_be_comment and tidy[0] == "#" else os.path.join(folder, os.path.expanduser(tidy))

@@ -9,6 +9,7 @@ import copy
 import itertools
 import os
 
+from samrm_bs import urls
 from samrm_bs.config import Config
 from samrm_bs.policy.messages import FileFacts
 from samrm_bs.station import permissions
@@ -50,7 +51,8 @@ class Copies:
 
     def _name(self, file: FileRecord, store: str) -> str:
         folder = os.path.dirname(file.source)[len(self._config.stores[store].root.rstrip("/")) :]
-        return f"{store}{folder}/{os.path.basename(file.path)}"
+        name = os.path.basename(file.source if urls.is_url(file.source) else file.path)
+        return os.path.normpath(f"{store}{folder}/{name}")
 
     def _fits(self, key: str, file: FileRecord) -> bool:
         other = self.known.get(key, file)

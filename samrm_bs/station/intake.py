@@ -1,7 +1,9 @@
 """Take in new projects, and changes to existing ones, once their files have been checked."""
 
 import asyncio
+from itertools import chain
 
+from samrm_bs import urls
 from samrm_bs.errors import SamError
 from samrm_bs.protocol import MOST_FILES, Registration, Revision
 from samrm_bs.station import charging, lifecycle
@@ -18,6 +20,8 @@ async def register(station: Station, uid: int, asked: Registration) -> Project:
         raise SamError(f"the dataset has more than the limit of {MOST_FILES:,} files")
     asked.group, asked.mode = charging.checked(station.config, uid, asked.group, asked.mode)
     inspector = Inspector(station.config, station.stores, uid)
+    if any(urls.is_url(store.root) for store in station.config.stores.values()):
+        await inspector.look_up(chain(asked.shared, *(unit.files for unit in asked.units)))
 
     def describe() -> tuple[list[UnitRecord], list[FileRecord]]:
         shared = list(map(inspector.describe, asked.shared))

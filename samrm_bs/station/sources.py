@@ -1,19 +1,21 @@
-"""Check the files that a user lists against their stores. This blocks, so it runs in a thread."""
+"""Check the files that a user lists against their stores. All but `look_up` blocks, so it runs in a thread."""
 
 import functools
 import os
 import secrets
 import stat
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-from samrm_bs import checksums
+from samrm_bs import checksums, urls
 from samrm_bs.config import Config
 from samrm_bs.errors import Forbidden, SamError, cause, shown
 from samrm_bs.protocol import ListedFile
 from samrm_bs.quantities import counted, format_size
 from samrm_bs.station.permissions import READ, Reader
 from samrm_bs.station.records import FileRecord
-from samrm_bs.stores.base import Store
+from samrm_bs.stores.base import Facts, Store
+from samrm_bs.stores.errors import FetchError, StoreDown
 
 
 def cache_need(files: list[FileRecord]) -> int:
@@ -30,8 +32,54 @@ class Inspector:
         self._real_folder = functools.cache(os.path.realpath)
         self._is_mounted = functools.cache(os.path.isdir)
         self._once = secrets.token_hex(8)
+        self._told: dict[str, Facts | FetchError] = {}
+
+    async def look_up(self, files: Iterable[ListedFile]) -> None:
+        """Ask remote stores about the files of which the dataset does not give both size and checksum."""
+        unknown = defaultdict(list)
+        for file in files:
+            if file.source and file.source[0] != "/" and (file.size is None or not file.checksum):
+                unknown[self._remote_store(file.source)].append(file.source)
+        for store, sources in unknown.items():
+            try:
+                self._told |= await self._stores[store].inspect(sources)
+            except StoreDown as outage:
+                self._told |= dict.fromkeys(sources, FetchError(str(outage)))
 
     def describe(self, listed: ListedFile) -> FileRecord:
+        file = (
+            self._remote(listed, listed.source) if listed.source and urls.is_url(listed.source) else self._local(listed)
+        )
+        if file.store and (place := self._stores[file.store].locate(file.source)):
+            file.volume, file.position = place
+        return file
+
+    def _remote_store(self, source: str) -> str:
+        store = self._config.store_of(source)
+        if store is None or not urls.is_below(source, self._config.stores[store].root):
+            raise SamError(f"{shown(source)} lies outside the roots of the running station's stores")
+        self._require_reader(store, f"the store {store} is remote")
+        return store
+
+    def _remote(self, listed: ListedFile, source: str) -> FileRecord:
+        store, told = self._remote_store(source), self._told.get(source)
+        checksum, size, stamp = listed.checksum and checksums.normalised(listed.checksum), listed.size, ""
+        if isinstance(told, Facts):
+            if size not in (None, told.size):
+                raise SamError(f"{shown(listed.path)} has {told.size} bytes, but the dataset says {size}")
+            size, checksum, stamp = told.size, checksum or told.checksum, told.stamp
+        if size is None:  # with a size it is left to the recall, since some servers cannot see what is on tape alone
+            raise SamError(f"the store {store} cannot tell of {shown(listed.path)}: {told or 'give its size'}")
+        file = FileRecord(listed.path, size, store, source, listed.volume, listed.position or 0, checksum)
+        file.stamp = checksum or stamp or self._once
+        self.require_fit([file])
+        return file
+
+    def _require_reader(self, store: str, because: str) -> None:
+        if self._reader.uid not in (0, os.getuid()) and not self._reader.is_in_any(self._config.stores[store].readers):
+            raise Forbidden(f"{because}, and you are in none of the groups that its 'readers' names")
+
+    def _local(self, listed: ListedFile) -> FileRecord:
         folder, name = os.path.split(listed.source or listed.path)
         if not folder.startswith("/") or "\0" in listed.path + folder + name or not name.strip("."):
             raise SamError(f"{shown(listed.path)} is not the absolute path of a file")
@@ -49,9 +97,7 @@ class Inspector:
         if self._is_mounted(self._config.stores[store].root):
             self._describe_by_namespace(file, listed.size)
         else:
-            self._describe_remote(file, store, listed.size)
-        if place := self._stores[store].locate(source):
-            file.volume, file.position = place
+            self._describe_unmounted(file, store, listed.size)
         return file
 
     def describe_again(self, file: FileRecord) -> FileRecord:
@@ -88,11 +134,10 @@ class Inspector:
             raise SamError(f"{shown(file.path)} has {facts.st_size} bytes, but the dataset says {listed_size}")
         file.size, file.stamp, file.public = facts.st_size, str(facts.st_mtime_ns), public and by_everyone
 
-    def _describe_remote(self, file: FileRecord, store: str, listed_size: int | None) -> None:
+    def _describe_unmounted(self, file: FileRecord, store: str, listed_size: int | None) -> None:
         settings = self._config.stores[store]
         unseen = f"the root of the store {store}, {settings.root}, is not a folder on the station's host"
-        if self._reader.uid not in (0, os.getuid()) and not self._reader.is_in_any(settings.readers):
-            raise Forbidden(f"{unseen}, and you are in none of the groups that its 'readers' names")
+        self._require_reader(store, unseen)
         if listed_size is None:
             raise SamError(f"{unseen}, so the dataset must give the size of {shown(file.path)}")
         # With no checksum there is no telling that the source is unchanged, so no other project shares it.

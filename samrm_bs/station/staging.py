@@ -4,24 +4,29 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import secrets
 import shutil
 import stat
 import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from samrm_bs import checksums
+from samrm_bs import checksums, urls
 from samrm_bs.errors import SamError, StationDown, cause, shown
 from samrm_bs.station import permissions
 from samrm_bs.station.copies import Copies
 from samrm_bs.station.ledger import Ledger
 from samrm_bs.station.records import CopyRecord, FileRecord
-from samrm_bs.stores.base import FetchError, Request, Store
+from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.errors import DiskFull, FetchError, StoreDown
+from samrm_bs.stores.outage import Outage
 
 FETCH_TRIES = 3
+_FULL = re.compile("No space left on device|Disk quota exceeded", re.IGNORECASE)
 log = logging.getLogger(__name__)
 
 
@@ -30,6 +35,7 @@ class Stager:
         self, stores: Mapping[str, Store], copies: Copies, ledger: Ledger, ended: Callable[[str, str | None], None]
     ) -> None:
         """`ended` is told each fetched key, with the cause if it failed."""
+        self.disk = Outage()  # of the cache itself
         self._stores = stores
         self._copies = copies
         self._ledger = ledger
@@ -58,6 +64,8 @@ class Stager:
             self._online[copy.file.source] += 1
             if is_usable and copy.present and self._copies.is_intact(copy.file):
                 whole.append(copy.file)
+                if store and copy.in_place:
+                    store.keep(copy.file.source)
             else:
                 self.evict(copy.file)
         return whole
@@ -75,6 +83,7 @@ class Stager:
         for task in self._tasks - self._evictions:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(store.close() for store in self._stores.values()))
         shutil.rmtree(self._incoming, ignore_errors=True)
 
     def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
@@ -99,7 +108,7 @@ class Stager:
     async def _fetch(self, store: Store, file: FileRecord) -> None:
         tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)
         try:
-            await tries(self._fetch_once, store, file)
+            await tries(self.disk.ride, partial(self._fetch_if_there_is_room, store, file))
         except Exception as error:  # a third party's store must not leave a file in limbo
             words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
             log.warning("%s could not be fetched: %s", shown(file.source), words)
@@ -108,6 +117,14 @@ class Stager:
         else:
             self._copies.record(file, present=True)
             self._ended(file.key, None)
+
+    async def _fetch_if_there_is_room(self, store: Store, file: FileRecord) -> None:
+        try:
+            await self._fetch_once(store, file)
+        except (OSError, FetchError) as error:
+            if not store.settings.in_place and (words := _FULL.search(str(error))):
+                raise DiskFull(f"{os.path.dirname(self._copies.root)}: {words[0]}") from None
+            raise
 
     async def _fetch_once(self, store: Store, file: FileRecord) -> None:
         if store.settings.in_place:
@@ -126,7 +143,9 @@ class Stager:
         if not os.path.lexists(temporary):
             raise FetchError("it reported success but wrote no file")
         facts = os.lstat(temporary)
-        if not stat.S_ISREG(facts.st_mode) or os.path.realpath(file.source) != file.source:
+        if not stat.S_ISREG(facts.st_mode) or not (
+            urls.is_url(file.source) or os.path.realpath(file.source) == file.source
+        ):
             raise FetchError("a link has taken the file's place")
         if facts.st_size != file.size:
             raise FetchError(f"the copy has {facts.st_size} bytes, not {file.size}")
@@ -148,7 +167,7 @@ class Stager:
                 del self._online[file.source]
                 if store and store.settings.in_place:
                     await store.release(file.source)
-        except (OSError, FetchError) as error:
+        except (OSError, FetchError, StoreDown) as error:
             log.warning("%s could not be evicted: %s", shown(file.source), error)
         self._copies.erase_record(file.key)
 

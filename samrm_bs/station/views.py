@@ -107,12 +107,27 @@ def why(station: Station, record: ProjectRecord) -> list[str]:
         )
     if needs_agent(project) and not station.books.agents[record.uid].is_alive:
         lines.append("Its agent is not running, so no job is submitted or released. Any samrm command restarts it.")
-    lines += _about_jobs(project)
+    lines += _about_stores(station, project) + _about_jobs(project)
     if project.in_policy and record.state != "ending":
         is_single = all(len(unit.files) == 1 for unit in list(project.units.values())[:100])
         lines += explain(station.policy, record.id, "file" if is_single else "unit")
         if decided := decisions(station.policy, record.id, time.monotonic()):
             lines += ["Latest decisions:", *decided]
+    return lines
+
+
+def _about_stores(station: Station, project: Project) -> list[str]:
+    outages = {name: store.outage.cause for name, store in station.stores.items() if store.outage.cause}
+    if not (outages or station.stager.disk.cause):
+        return []
+    used = {file.store for unit in project.units.values() for file in unit.files} - {None}
+    lines = [
+        f"The store {name} is down, and is tried again now and then: {outages[name]}"
+        for name in outages
+        if name in used
+    ]
+    if used and station.stager.disk.cause:
+        lines.append(f"No file is fetched until there is room in the cache's folder, {station.stager.disk.cause}")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""A store that the site's own commands drive, one file at a time."""
+"""A store that the site's own commands drive, one file or a list of files at a time."""
 
 import asyncio
 import contextlib
@@ -7,60 +7,110 @@ import re
 import signal
 import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 
-from samrm_bs.config import Command, Positive, StoreSettings
+from samrm_bs.batch.commands import in_calls
+from samrm_bs.config import Command, Positive
 from samrm_bs.errors import cause, one_line
 from samrm_bs.quantities import Duration, format_duration
 from samrm_bs.shell_code import with_placeholders_as_variables
-from samrm_bs.stores.base import FetchError, Request, Store
+from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.recalls import Recalls, RecallSettings, Tape
 
+SOURCES = "{sources}"
 _VARIABLES = {f"{{{name}}}": f"SAMRM_{name.upper()}" for name in ("source", "dest", "volume", "position")}
 _PLACEHOLDER = re.compile("|".join(map(re.escape, _VARIABLES)))
+_NO_FILE = Request("", None, None, 0)
 
 
-class CommandSettings(StoreSettings, kw_only=True):
+class CommandSettings(RecallSettings, kw_only=True):
     fetch: Command | None = None
     stage: Command | None = None
+    query: Command | None = None
     release: Command | None = None
     transfers: Positive = 4
     timeout: Duration = Duration(86400)
 
     def __post_init__(self) -> None:
-        if (self.fetch is None) == (self.stage is None):
+        lists = {key: SOURCES in command for key in ("stage", "query", "release") if (command := getattr(self, key))}
+        if not (self.fetch or self.stage) or (self.fetch and self.stage and not self.takes_lists):
             raise ValueError("give either fetch, which copies a file, or stage, which brings it online in place")
         if self.fetch and not any("{dest}" in word for word in self.fetch):
             raise ValueError("fetch must name {dest}; a command that brings a file online in place is stage")
-        if self.fetch and self.release:
-            raise ValueError("release goes with stage, not with fetch")
+        if lists and not self.stage:
+            raise ValueError(f"{next(iter(lists))} goes with stage, not with fetch")
+        if (any(lists.values()) or self.query) and not all(lists.values()):
+            raise ValueError(f"for lists of files, each of {', '.join(lists)} needs {SOURCES} as a word of its own")
+
+    @property
+    def takes_lists(self) -> bool:
+        return SOURCES in (self.stage or ())
 
     @property
     def in_place(self) -> bool:
-        return self.stage is not None
+        return self.fetch is None
 
 
-class CommandStore(Store):
+class CommandStore(Store, Tape):
     Settings = CommandSettings
     settings: CommandSettings
 
     def __init__(self, settings: CommandSettings) -> None:
         super().__init__(settings)
+        self._recalls = Recalls(self, settings, self.outage) if settings.takes_lists else None
         # A tape is read by one command at a time, so that its files are read in order.
         self._turns: dict[str | None, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
         self._turns[None] = asyncio.Semaphore(settings.transfers)
 
     async def fetch(self, request: Request) -> None:
-        async with self._turns[request.volume]:
-            await self._run(self.settings.fetch or self.settings.stage or [], request)
+        if self._recalls:
+            await self._recalls.bring(request.source)
+        if self._recalls and request.dest is None:
+            return
+        try:
+            async with self._turns[None if self._recalls else request.volume]:
+                await self.outage.ride(lambda: self._run(self.settings.fetch or self.settings.stage or [], request))
+        finally:
+            if self._recalls:
+                self._recalls.let_go(request.source)
+
+    def keep(self, source: str) -> None:
+        if self._recalls:
+            self._recalls.ask_for(source)
 
     async def release(self, source: str) -> None:
-        if self.settings.release:
+        if self._recalls:
+            self._recalls.let_go(source)
+        elif self.settings.release:
             await self._run(self.settings.release, Request(source, None, None, 0))
 
-    async def _run(self, template: list[str], request: Request) -> None:
+    async def close(self) -> None:
+        if self._recalls:
+            await self._recalls.close()
+
+    async def stage(self, sources: Sequence[str]) -> str:
+        await self._run(self.settings.stage or [], sources=sources)
+        return ""
+
+    async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
+        if self.settings.query is None:
+            return dict.fromkeys(sources)
+        lines = (await self._run(self.settings.query, sources=sources)).split("\n")
+        return {source: FetchError(why) if why else None for source, _, why in (line.partition("\t") for line in lines)}
+
+    async def unpin(self, request: str, sources: Sequence[str]) -> None:
+        for some in in_calls(sources, self.settings.batch) if self.settings.release else ():
+            await self._run(self.settings.release or [], sources=some)
+
+    async def _run(self, template: list[str], request: Request = _NO_FILE, sources: Sequence[str] = ()) -> str:
         values = (request.source, request.dest or "", request.volume or "", str(request.position))
         env = os.environ | dict(zip(_VARIABLES.values(), values, strict=True))
         words = with_placeholders_as_variables(template, _VARIABLES)
         command = [_PLACEHOLDER.sub(lambda found: env[_VARIABLES[found[0]]], word) for word in words]
+        command = [
+            each for word, done in zip(words, command, strict=True) for each in (sources if word == SOURCES else [done])
+        ]
         with tempfile.TemporaryFile() as output:
             try:
                 code = await _run_to_end(command, env, output.fileno(), self.settings.timeout)
@@ -71,7 +121,10 @@ class CommandStore(Store):
             if code:
                 output.seek(max(0, output.seek(0, os.SEEK_END) - 500))
                 said = one_line(output.read().decode(errors="replace"))
-                raise FetchError(f"{command[0]} exited with {code}{': ' if said else ''}{said}")
+                kind = StoreDown if code == os.EX_TEMPFAIL else FetchError
+                raise kind(f"{command[0]} exited with {code}{': ' if said else ''}{said}")
+            output.seek(0)
+            return os.fsdecode(output.read()) if sources else ""
 
 
 async def _run_to_end(command: list[str], env: dict[str, str], output: int, timeout: float) -> int:

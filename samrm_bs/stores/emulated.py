@@ -16,7 +16,8 @@ from msgspec import Meta
 from samrm_bs.config import Positive, StoreSettings
 from samrm_bs.errors import cause
 from samrm_bs.quantities import Duration, Rate
-from samrm_bs.stores.base import FetchError, Request, Store
+from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.errors import FetchError
 
 
 class EmulatedSettings(StoreSettings, kw_only=True):
@@ -69,7 +70,7 @@ class EmulatedStore(Store):
         return dict(self._counters)
 
     def locate(self, source: str) -> tuple[str, int] | None:
-        return self._place(source) if self.settings.tells_volumes else None
+        return self._place(source) if self.settings.tells_volumes else super().locate(source)
 
     def _place(self, source: str) -> tuple[str, int]:
         top, slash, _ = os.path.relpath(source, self.settings.root).partition("/")

@@ -1,0 +1,71 @@
+"""What stores share whose root is a URL: a credential, and a recall before each copy."""
+
+import asyncio
+from abc import abstractmethod
+from typing import ClassVar
+
+from samrm_bs import urls
+from samrm_bs.config import Positive
+from samrm_bs.quantities import Duration
+from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.recalls import Recalls, RecallSettings
+
+
+class RemoteSettings(RecallSettings, kw_only=True):
+    schemes: ClassVar[tuple[str, ...]]
+    paths: ClassVar[tuple[str, ...]] = (*RecallSettings.paths, "token_file", "certificate", "authorities")
+    drives: Positive = 4
+    transfers: Positive = 8
+    timeout: Duration = Duration(120)
+    stream: bool = False
+    token_file: str | None = None
+    certificate: str | None = None
+    authorities: str | None = None
+
+    def __post_init__(self) -> None:
+        if not urls.is_url(self.root) or urls.canonical(self.root).partition(":")[0] not in self.schemes:
+            raise ValueError(f"root must be a URL that begins with {' or '.join(f'{s}://' for s in self.schemes)}")
+
+    @property
+    def in_place(self) -> bool:
+        return self.stream
+
+
+class RemoteStore(Store):
+    settings: RemoteSettings
+
+    def __init__(self, settings: RemoteSettings) -> None:
+        super().__init__(settings)
+        self.recalls: Recalls | None = None  # if there is tape behind it
+        self._transfers = asyncio.Semaphore(settings.transfers)
+        self._copies = 0
+
+    @abstractmethod
+    async def copy(self, source: str, dest: str) -> None: ...
+
+    async def fetch(self, request: Request) -> None:
+        if self.recalls:
+            await self.recalls.bring(request.source)
+        if (dest := request.dest) is None:
+            return
+        try:
+            async with self._transfers:
+                await self.outage.ride(lambda: self.copy(request.source, dest))
+            self._copies += 1
+        finally:
+            await self.release(request.source)
+
+    def keep(self, source: str) -> None:
+        if self.recalls:
+            self.recalls.ask_for(source)
+
+    async def release(self, source: str) -> None:
+        if self.recalls:
+            self.recalls.let_go(source)
+
+    async def close(self) -> None:
+        if self.recalls:
+            await self.recalls.close()
+
+    def counters(self) -> dict[str, int]:
+        return {"reads": self._copies} | ({"bulk calls": self.recalls.calls} if self.recalls else {})

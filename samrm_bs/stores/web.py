@@ -1,0 +1,151 @@
+"""HTTP requests with a store's credential, which goes only to hosts that the site has named."""
+
+import contextlib
+import ipaddress
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from samrm_bs import urls
+from samrm_bs.errors import cause, one_line
+from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.remote import RemoteSettings
+
+MOST_REDIRECTS = 10
+_PASSING = (408, 429, 502, 503, 504)
+
+
+class WebSettings(RemoteSettings, kw_only=True):
+    schemes = ("https", "http")
+    trusted: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for server in self.servers if self.token_file else ():
+            if server.scheme != "https" and not _is_loopback(server.host or ""):
+                raise ValueError(f"the token would reach {server} unencrypted; use https")
+
+    @property
+    def servers(self) -> list[URL]:
+        """Those that may see the token."""
+        return [URL(urls.split(urls.canonical(url))[0]) for url in (self.root, *self.trusted)]
+
+
+class Refusal(FetchError):
+    def __init__(self, status: int, words: str) -> None:
+        super().__init__(words)
+        self.status = status
+
+
+def address_of(source: str) -> URL:
+    server, path = urls.split(source)
+    return URL(server + quote(os.fsencode(path)), encoded=True)
+
+
+class Web:
+    def __init__(self, settings: WebSettings) -> None:
+        self._settings = settings
+        self._trusted = {_origin(server) for server in settings.servers}
+        self._session: aiohttp.ClientSession | None = None
+        self._tls: tuple[int, ssl.SSLContext] | None = None
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self, method: str, url: URL, json: object = None, headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield a successful response. Messages name only servers, since a redirect's URL may hold a secret."""
+        try:
+            for _ in range(MOST_REDIRECTS):
+                token = self._token() if _origin(url) in self._trusted else None
+                sent = {**(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
+                async with self._open().request(
+                    method, url, json=json, headers=sent, allow_redirects=False, ssl=self._context(url)
+                ) as response:
+                    if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
+                        url = url.join(URL(response.headers["Location"], encoded=True))
+                    elif response.status >= 300:
+                        raise await self._failure(response, url, token)
+                    else:
+                        yield response
+                        return
+        except aiohttp.ClientConnectorError as error:
+            raise StoreDown(f"cannot connect to {url.origin()}: {cause(error.os_error)}") from None
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
+            raise FetchError("the server redirects to an address that is not HTTP") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise StoreDown(f"the connection to {url.origin()} was lost ({type(error).__name__})") from None
+        raise FetchError(f"the server redirects more than {MOST_REDIRECTS} times")
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _failure(self, response: aiohttp.ClientResponse, url: URL, token: str | None) -> Exception:
+        words = f"{url.origin()} answers {response.status} {response.reason}"
+        with contextlib.suppress(ValueError, LookupError, TypeError, aiohttp.ContentTypeError):
+            problem = await response.json(content_type="application/problem+json")
+            words += f": {one_line(str(problem.get('detail') or problem['title']))[:300]}" if problem else ""
+        words = words.replace(token, "TOKEN") if token else words
+        if response.status != 401:
+            return StoreDown(words) if response.status in _PASSING else Refusal(response.status, words)
+        if self._settings.token_file and not token:
+            return StoreDown(
+                f'{words}; if it may see the token, add to the store\'s section: trusted = ["{url.origin()}"]'
+            )
+        credential = self._settings.token_file or self._settings.certificate
+        return StoreDown(f"{words}; {f'{credential} may have expired' if credential else 'it needs a token_file'}")
+
+    def _open(self) -> aiohttp.ClientSession:
+        seconds = self._settings.timeout
+        self._session = self._session or aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(sock_connect=seconds, sock_read=seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Accept-Encoding": "identity"},
+            auto_decompress=False,
+            read_bufsize=1 << 20,
+        )
+        return self._session
+
+    def _token(self) -> str | None:
+        """It is read for each request, so a renewed one is used at once."""
+        if self._settings.token_file is None:
+            return None
+        try:
+            with open(self._settings.token_file, errors="replace") as file:
+                token = file.read().strip()
+        except OSError as error:
+            raise StoreDown(f"cannot read the token {cause(error)}") from None
+        if not (token and token.isascii() and token.isprintable()):
+            raise StoreDown(f"{self._settings.token_file} holds no token")
+        return token
+
+    def _context(self, url: URL) -> ssl.SSLContext | bool:
+        certificate, authorities = self._settings.certificate, self._settings.authorities
+        if url.scheme != "https":
+            return True
+        try:
+            stamp = os.stat(certificate).st_mtime_ns if certificate else 0
+            if self._tls is None or self._tls[0] != stamp:
+                is_folder = authorities is not None and os.path.isdir(authorities)
+                file, folder = (None, authorities) if is_folder else (authorities, None)
+                context = ssl.create_default_context(cafile=file, capath=folder)
+                if certificate:
+                    context.load_cert_chain(certificate, password="")
+                self._tls = (stamp, context)
+        except OSError as error:
+            raise StoreDown(f"cannot use the certificate or the authorities: {cause(error)}") from None
+        return self._tls[1]
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"

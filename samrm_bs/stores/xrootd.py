@@ -1,0 +1,129 @@
+"""An XRootD server, by its Python bindings. They run in child processes, which have this store's credential."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from samrm_bs import urls
+from samrm_bs.batch.commands import in_calls
+from samrm_bs.batch.interface import BatchError, Down, Refused
+from samrm_bs.batch.library import Child, Library, NotLoaded
+from samrm_bs.stores.base import Facts
+from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.recalls import Forgotten, Recalls, Tape, TooMany
+from samrm_bs.stores.remote import RemoteSettings, RemoteStore
+
+INSPECTED_AT_ONCE, OTHER_CALLS_AT_ONCE = 500, 4
+_DOWN = r"(?i)\[FATAL\]|socket|connection|operation expired|auth failed|login failed|\[(3012|3024|3030)\]"
+_TOO_MANY = r"(?i)too many|too long"
+
+
+class XrootdSettings(RemoteSettings, kw_only=True):
+    schemes = ("root", "roots")
+    prepare: bool = True
+    evict: bool = True
+
+
+class XrootdStore(RemoteStore, Tape):
+    Settings = XrootdSettings
+    settings: XrootdSettings
+
+    def __init__(self, settings: XrootdSettings) -> None:
+        super().__init__(settings)
+        self.recalls = Recalls(self, settings, self.outage) if settings.prepare else None
+        self._server = urls.split(settings.root)[0]
+        self._children: weakref.WeakSet[Child] = weakref.WeakSet()
+        self._calls = (ThreadPoolExecutor(OTHER_CALLS_AT_ONCE), self._library(2 * settings.timeout))
+        self._copying = (ThreadPoolExecutor(settings.transfers), self._library(settings.deadline))
+
+    def _library(self, timeout: float) -> Library:
+        settings, seconds = self.settings, str(max(1, round(self.settings.timeout)))
+        credentials = {
+            "BEARER_TOKEN_FILE": settings.token_file,
+            "X509_USER_PROXY": settings.certificate,
+            "X509_CERT_DIR": settings.authorities,
+        }
+        # The library would try again for minutes, which is our job.
+        env = {**os.environ, "XRD_CONNECTIONRETRY": "1", "XRD_CONNECTIONWINDOW": "5", "XRD_STREAMERRORWINDOW": "0"}
+        env |= {"XRD_REQUESTTIMEOUT": seconds, "XRD_STREAMTIMEOUT": seconds, "XRD_CPRETRY": "0"}
+        env |= {name: path for name, path in credentials.items() if path}
+
+        def new_child() -> Child:
+            try:
+                child = Child("XRootD", f"{__package__}.xrootd_child", env, timeout)
+            except NotLoaded as error:
+                raise Down(f"XRootD's bindings cannot be loaded ({error}); install samrm-bs[xrootd]") from None
+            self._children.add(child)
+            return child
+
+        return Library(new_child, lambda words: (Down if re.search(_DOWN, words) else Refused)(words))
+
+    async def _call(self, way: tuple[ThreadPoolExecutor, Library], name: str, **arguments: object) -> Any:
+        threads, library = way
+        try:
+            call = partial(library.once, name, server=self._server, **arguments)
+            return await asyncio.get_running_loop().run_in_executor(threads, call)
+        except Down as error:
+            raise StoreDown(f"{self._server}: {error}") from None
+        except BatchError as error:
+            raise (TooMany if re.search(_TOO_MANY, str(error)) else FetchError)(str(error)) from None
+
+    async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
+        found: dict[str, Facts | FetchError] = {}
+        for some in in_calls(sources, INSPECTED_AT_ONCE):
+            for source, told in zip(some, await self._call(self._calls, "stat", paths=_paths(some)), strict=True):
+                if isinstance(told, str) and re.search(_DOWN, told):
+                    raise StoreDown(f"{self._server}: {told}")
+                found[source] = FetchError(told) if isinstance(told, str) else Facts(told[0], str(told[1]))
+        return found
+
+    async def copy(self, source: str, dest: str) -> None:
+        await self._call(self._copying, "copy", path=urls.split(source)[1], dest=dest)
+
+    async def stage(self, sources: Sequence[str]) -> str:
+        return str(await self._call(self._calls, "stage", paths=_paths(sources)))
+
+    async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
+        asked = dict(zip(_paths(sources), sources, strict=True))
+        try:
+            answers = json.loads(await self._call(self._calls, "query", request=request, paths=list(asked)))[
+                "responses"
+            ]
+        except TooMany:
+            raise
+        except (FetchError, ValueError, LookupError, TypeError):
+            # The answer depends on the server's plug-in. With none that we can read, opening a file waits for it.
+            return dict.fromkeys(sources)
+        news: dict[str, FetchError | None] = {}
+        for answer in answers:
+            if source := asked.get(re.sub("/+", "/", answer.get("path", ""))):
+                if answer.get("online"):
+                    news[source] = None
+                elif answer.get("error_text") or not answer.get("path_exists", answer.get("exists", True)):
+                    news[source] = FetchError(f"its recall failed: {answer.get('error_text') or 'it does not exist'}")
+        if answers and not news and all(answer.get("requested") is False for answer in answers):
+            raise Forgotten
+        return news
+
+    async def unpin(self, request: str, sources: Sequence[str]) -> None:
+        if self.settings.evict:
+            await self._call(self._calls, "evict", paths=_paths(sources))
+
+    async def close(self) -> None:
+        await super().close()
+        for threads, _ in (self._calls, self._copying):
+            threads.shutdown(wait=False, cancel_futures=True)
+        for child in list(self._children):
+            with contextlib.suppress(ProcessLookupError):
+                child.kill()
+
+
+def _paths(sources: Sequence[str]) -> list[str]:
+    return [urls.split(source)[1] for source in sources]

@@ -1,0 +1,61 @@
+"""The process in which XRootD's bindings run."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from samrm_bs.batch.library_server import serve
+
+_STAGE, _EVICT, _QUERY_PREPARE = 8, 256, 2
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._client = import_module("XRootD.client")
+        self._system = cache(self._client.FileSystem)
+
+    def stat(self, server: str, paths: list[str]) -> list[tuple[int, int] | str]:
+        """Return each file's size and time, or what is wrong with it."""
+        handlers = import_module("XRootD.client.utils")
+        waiting = [handlers.AsyncResponseHandler() for _ in paths]
+        for path, handler in zip(paths, waiting, strict=True):
+            _checked(self._system(server).stat(path, callback=handler))
+        answers = (handler.wait()[:2] for handler in waiting)
+        return [
+            status.message.strip()
+            if not status.ok
+            else "it is a folder"
+            if facts.flags & 2
+            else (facts.size, facts.modtime)
+            for status, facts in answers
+        ]
+
+    def stage(self, server: str, paths: list[str]) -> str:
+        return _text(*self._system(server).prepare(paths, _STAGE))
+
+    def query(self, server: str, request: str, paths: list[str]) -> str:
+        return _text(*self._system(server).query(_QUERY_PREPARE, "\n".join([request, *paths])))
+
+    def evict(self, server: str, paths: list[str]) -> None:
+        _checked(self._system(server).prepare(paths, _EVICT)[0])
+
+    def copy(self, server: str, path: str, dest: str) -> None:
+        process = self._client.CopyProcess()
+        process.add_job(f"{server}/{path}", dest, force=True)
+        _checked(process.prepare())
+        status, results = process.run()
+        _checked(results[0]["status"] if results else status)
+
+
+def _checked(status: Any) -> None:
+    if not status.ok:
+        raise RuntimeError(status.message.strip())
+
+
+def _text(status: Any, answer: bytes | None) -> str:
+    _checked(status)
+    return (answer or b"").decode(errors="replace").strip("\0\n ")
+
+
+def main() -> None:
+    serve(Calls)

@@ -1,0 +1,186 @@
+"""Stores whose files are named by URL, and the site's own bulk commands."""
+
+import shutil
+import subprocess
+import time
+import urllib.request
+import zlib
+
+import pytest
+
+from tests.servers.tape_rest import TapeRest
+from tests.servers.xrootd import Xrootd
+from tests.system.lab import FILE_BYTES, PROCESS, until
+
+SERVERS = pytest.mark.parametrize("kind", [Xrootd, TapeRest])
+GFAL2 = """
+import sys, time, gfal2
+context, urls = gfal2.creat_context(), sys.argv[1:]
+_, request = context.bring_online(urls, 600, 60, True)
+while any(error and error.code == 11 for error in context.bring_online_poll(urls, request)):
+    time.sleep(0.1)
+print([error and error.message for error in context.bring_online_poll(urls, request)])
+print(len(context.open(urls[0], "r").read(5000)), context.release(urls[:1], request))
+"""
+
+
+def serve(lab, kind, files, section="", cached_files=10, store_kind=None, **behaviour):
+    """Put files on a server's tape, list their URLs in urls.txt, and start a station for it."""
+    paths = lab.files(files, "vault", volumes=3)
+    server = kind(lab, **behaviour).start()
+    urls = [f"{server.root}/{path.parent.name}/{path.name}" for path in paths]
+    (lab / "urls.txt").write_text("".join(f"{url}\n" for url in urls))
+    store = f'[stores.far]\nkind = "{store_kind or kind.kind}"\nroot = "{server.root}"\npoll = "0.3s"\n{section}'
+    lab.configure(cached_files=cached_files, extra=store).start()
+    return server, paths, urls
+
+
+def each(lab, *options, dataset="urls.txt", code=0):
+    return lab.submit(*options, "--each", "--", lab.script("process", PROCESS), "{}", dataset=dataset, code=code)
+
+
+def test_gfal2_can_use_our_tape_rest_server(lab):
+    (path,) = lab.files(1, "vault")
+    server = TapeRest(lab).start()
+    shutil.copytree("/etc/gfal2.d", lab / "gfal2")
+    for conf in (lab / "gfal2").glob("bdii.conf"):
+        conf.unlink()
+    (lab / "gfal2/bdii.conf").write_text("[BDII]\nENABLED=false\n")
+    (lab / "gfal2/http_plugin.conf").write_text("[HTTP PLUGIN]\nRETRIEVE_BEARER_TOKEN=false\n")
+    urls = [f"{server.root}/V0/{name}" for name in (path.name, "missing")]
+    ran = lab.run("/usr/bin/python3", "-c", GFAL2, *urls, env=lab.env | {"GFAL_CONFIG_DIR": str(lab / "gfal2")})
+    polled, read = ran.stdout.splitlines()
+    assert polled.startswith("[None, ") and "No such file" in polled
+    assert (read, server.pinned()) == (f"{FILE_BYTES} [None]", [])
+
+
+@SERVERS
+def test_five_times_the_cache_with_a_restart_of_the_store(slurm_lab, kind):
+    lab = slurm_lab
+    server, paths, urls = serve(lab, kind, 400, cached_files=80)
+    sums = (f"adler32:{zlib.adler32(path.read_bytes()):x}" for path in paths)
+    (lab / "urls.csv").write_text("path,checksum\n" + "".join(f"{u},{s}\n" for u, s in zip(urls, sums, strict=True)))
+    project = each(lab, "--jobs", 4, "--attempts", 1, dataset="urls.csv")["project"]
+    until(lambda: len(lab.lines()) > 20)
+    server.stop()
+    until(lambda: "The store far is down" in lab.why(project))
+    server.start()
+    lab.wait(project)
+    assert lab.lines() == [path.name for path in paths]
+    assert server.calls().count("stage") < len(paths) / 4
+
+
+@SERVERS
+def test_a_dropped_recall_is_named_while_the_rest_go_on_and_pins_are_released(lab, kind):
+    server, paths, _ = serve(lab, kind, 6, 'deadline = "1.5s"')
+    for folder in ("vault", "xrootd/data"):
+        if (lab / folder).exists():
+            (lab / folder / "V0/f0000.dropped").touch()
+    (failure,) = each(lab, "--wait", code=1)["failures"]
+    assert failure["path"].endswith("/f0000") and "far" in failure["error"] and "not done within" in failure["error"]
+    assert lab.lines() == [path.name for path in paths[1:]]
+    until(lambda: not [pin for pin in server.pinned() if "dropped" not in str(pin)])
+
+
+@SERVERS
+def test_bad_input_names_the_store_the_file_and_the_cause(lab, kind):
+    server, _, urls = serve(lab, kind, 1)
+
+    def refusal(row):
+        (lab / "bad.csv").write_text(f"path,size\n{row}\n")
+        return lab.run("sam-submit", "--dataset", "bad.csv", "--each", "--", "true", code=1).stderr
+
+    missing = refusal(f"{server.root}/nothing")
+    assert all(word in missing.lower() for word in ("store far", "/nothing", "no such file"))
+    assert "the dataset says 7" in refusal(f"{urls[0]},7")
+    assert "lies in no store" in refusal(f"{server.root}/../etc/passwd")
+    assert "secret" not in refusal(f"{urls[0]}?authz=secret")
+    server.stop()
+    assert "store far" in refusal(urls[0])
+
+
+def test_a_plain_xrootd_server_and_files_that_are_cached_once(lab):
+    _, paths, _ = serve(lab, Xrootd, 5, has_tape=False)
+    for _ in range(2):
+        each(lab, "--wait")
+    assert lab.lines() == sorted(path.name for path in paths * 2)
+    assert lab.samrm("status")["stores"]["far"]["reads"] == 5
+
+
+def test_a_copy_that_contradicts_the_servers_digest_reaches_no_job(lab):
+    _, paths, _ = serve(lab, TapeRest, 2, tells_on_disk=True)
+    paths[0].with_suffix(".corrupt").touch()
+    (failure,) = each(lab, "--wait", code=1)["failures"]
+    assert ("checksum" in failure["error"], lab.lines()) == (True, [paths[1].name])
+
+
+def test_an_expired_token_costs_no_attempt_and_is_never_shown(lab):
+    for name in ("valid", "token"):
+        (lab / name).write_text("first-secret")
+    serve(lab, TapeRest, 3, 'token_file = "token"', needs_token=True)
+    project = lab.submit("--hold", "--attempts", 1, "--each", "--", "env", dataset="urls.txt")["project"]
+    (lab / "valid").write_text("second-secret")
+    lab.samrm("resume", project)
+    why = until(lambda: (said := lab.why(project)) and "may have expired" in said and said)
+    (lab / "token").write_text("second-secret\n")
+    lab.wait(project)
+    assert "-secret" not in why + (lab / "station.log").read_text() + lab.run("samrm", "logs", project).stdout
+
+
+def test_a_redirect_takes_no_token_to_another_server(lab):
+    (lab / "token").write_text("secret")
+    lab.files(1, "vault")
+    pool = TapeRest(lab, has_tape=False).start()
+    door, paths, _ = serve(lab, TapeRest, 2, 'token_file = "token"', store_kind="http", redirects_to=pool.root)
+    each(lab, "--wait")
+    assert lab.lines() == [path.name for path in paths]
+    assert set(lab.lines("tokens")) == {f"{door.port} Bearer secret", f"{pool.port} None"}
+
+
+def test_streamed_files_stay_pinned_until_they_are_used_also_across_a_restart(lab):
+    server, _, urls = serve(lab, TapeRest, 1, 'stream = true\npin = "2s"')
+    script = lab.script("read", 'echo "$1" > given; while [ ! -e go ]; do sleep 0.1; done')
+    project = lab.submit("--each", script, "{}", dataset="urls.txt")["project"]
+    assert until(lambda: lab.lines("given")) == urls
+    lab.kill_station()
+    lab.start()
+    time.sleep(4)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(urls[0]) as answer:
+        assert len(answer.read()) == FILE_BYTES
+    (lab / "go").touch()
+    lab.wait(project)
+    assert server.calls().count("release") >= 2
+
+
+def test_list_commands_with_a_hint_file_an_outage_and_a_bad_file(lab):
+    stage = lab.script("stage", '[ -e down ] && exit 75; echo $# >> batches; for f; do touch "$f.on"; done')
+    query = lab.script(
+        "query", 'for f; do case $f in *f0007) printf "%s\\tbad tape\\n" "$f";; *) echo "$f";; esac; done'
+    )
+    commands = {"stage": stage, "query": query, "release": lab.script("release", 'for f; do rm "$f.on"; done')}
+    keys = "".join(f'{key} = ["{lab / path}", "{{sources}}"]\n' for key, path in commands.items())
+    paths = lab.files(120, volumes=2)
+    lab.configure(cached_files=200, store=f'kind = "command"\n{keys}batch = 25\nhints = "files.csv"').start()
+    (lab / "down").touch()
+    project = each(lab, dataset="files.txt")["project"]
+    until(lambda: "is down" in lab.why(project))
+    assert "From tape V" in lab.why(project)
+    (lab / "down").unlink()
+    (failure,) = lab.wait(project, code=1)["failures"]
+    assert (failure["path"], "bad tape" in failure["error"]) == (str(paths[7]), True)
+    assert max(map(int, lab.lines("batches"))) == 25 and len(lab.lines("batches")) < 20
+
+
+def test_a_full_disk_costs_no_attempt(lab):
+    (lab / "cache").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", lab / "cache"], check=True)
+    try:
+        serve(lab, TapeRest, 4)
+        lab.run("sh", "-c", "cat /dev/zero > cache/filler", code=1)
+        project = each(lab, "--attempts", 1)["project"]
+        until(lambda: "No space left on device" in lab.why(project))
+        time.sleep(2)
+        (lab / "cache/filler").unlink()
+        assert lab.wait(project)["files"]["done"] == 4
+    finally:
+        subprocess.run(["umount", "--lazy", lab / "cache"], check=True)
