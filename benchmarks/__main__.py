@@ -3,13 +3,14 @@
 import os
 import sys
 
-from benchmarks import bulk, latency, other_workloads, policy, scale, small_files, tape, truth
+from benchmarks import bulk, latency, other_workloads, policy, scale, small_files, stores, tape, truth
 
 BENCHMARKS = {
     "tape": tape.run,
     "small-files": small_files.run,
     "latency": latency.run,
     "bulk": bulk.run,
+    "stores": stores.run,
     "scale": scale.run,
     "yardstick": policy.yardstick,
     "other-workloads": other_workloads.run,

@@ -41,6 +41,7 @@ def split(source: str) -> tuple[str, str]:
 
 def is_below(source: str, root: str) -> bool:
     """Whether a URL from a client, which may not be canonical, can lead nowhere else."""
-    names = source.removeprefix(prefix := root.rstrip("/") + "/").removeprefix("/").split("/")
+    prefix = root if root.endswith("/") else f"{root}/"
+    names = source.removeprefix(prefix).split("/")
     is_plain = not re.search(r"[\x00-\x1f]", source) and not ("?" in source and not root.startswith("http"))
     return source.startswith(prefix) and is_plain and not {"", ".", ".."} & set(names)

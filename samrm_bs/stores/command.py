@@ -89,6 +89,9 @@ class CommandStore(Store, Tape):
         if self._recalls:
             await self._recalls.close()
 
+    def counters(self) -> dict[str, int]:
+        return {"bulk calls": self._recalls.calls} if self._recalls else {}
+
     async def stage(self, sources: Sequence[str]) -> str:
         await self._run(self.settings.stage or [], sources=sources)
         return ""

@@ -15,6 +15,7 @@ from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.outage import Outage
 
 FIRST_POLL, GATHERING_FOR_EACH_OPEN, LONGEST_GATHERING, LAST_RELEASES = 0.05, 0.1, 30.0, 5.0
+FIRST_REPEAT = 1.0
 log = logging.getLogger(__name__)
 
 
@@ -30,6 +31,10 @@ class TooMany(FetchError):
 
 class Forgotten(Exception):
     """The server no longer knows the request, as after its restart."""
+
+
+class Unconfirmed(Exception):
+    """Nothing new is online, and the server does not say that it has the request. It is repeated, ever more rarely."""
 
 
 class Tape(ABC):
@@ -127,18 +132,22 @@ class Recalls:
             await self._in_halves(sources, deadline)
             return
         pending, request, gap = dict.fromkeys(sources), None, FIRST_POLL
+        began = repeat_at = self._outage.up_time()
         while pending:
-            if self._outage.up_time() > deadline:
+            if (now := self._outage.up_time()) > deadline:
                 late = FetchError(f"its recall was not done within {format_duration(self._settings.deadline)}")
                 self._settle(dict.fromkeys(pending, late))
                 return
             try:
                 if request is None:
                     request = await self._stage(list(pending))
+                    repeat_at = now + max(FIRST_REPEAT, now - began)
                 self.calls += 1
                 news = await self._outage.ride(partial(self._tape.query, request, list(pending)))
             except Forgotten:
                 request, news = None, {}
+            except Unconfirmed:
+                request, news = request if now < repeat_at else None, {}
             except FetchError as error:  # one bad file must not spoil its batch
                 if isinstance(error, TooMany):
                     self._most = max(1, min(self._most, len(pending) // 2))

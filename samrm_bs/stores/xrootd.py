@@ -17,7 +17,7 @@ from samrm_bs.batch.interface import BatchError, Down, Refused
 from samrm_bs.batch.library import Child, Library, NotLoaded
 from samrm_bs.stores.base import Facts
 from samrm_bs.stores.errors import FetchError, StoreDown
-from samrm_bs.stores.recalls import Forgotten, Recalls, Tape, TooMany
+from samrm_bs.stores.recalls import Recalls, Tape, TooMany, Unconfirmed
 from samrm_bs.stores.remote import RemoteSettings, RemoteStore
 
 INSPECTED_AT_ONCE, OTHER_CALLS_AT_ONCE = 500, 4
@@ -39,6 +39,8 @@ class XrootdStore(RemoteStore, Tape):
         super().__init__(settings)
         self.recalls = Recalls(self, settings, self.outage) if settings.prepare else None
         self._server = urls.split(settings.root)[0]
+        self._asked_at_once = settings.batch
+        self._has_plugin = False
         self._children: weakref.WeakSet[Child] = weakref.WeakSet()
         self._calls = (ThreadPoolExecutor(OTHER_CALLS_AT_ONCE), self._library(2 * settings.timeout))
         self._copying = (ThreadPoolExecutor(settings.transfers), self._library(settings.deadline))
@@ -92,15 +94,9 @@ class XrootdStore(RemoteStore, Tape):
 
     async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
         asked = dict(zip(_paths(sources), sources, strict=True))
-        try:
-            answers = json.loads(await self._call(self._calls, "query", request=request, paths=list(asked)))[
-                "responses"
-            ]
-        except TooMany:
-            raise
-        except (FetchError, ValueError, LookupError, TypeError):
-            # The answer depends on the server's plug-in. With none that we can read, opening a file waits for it.
-            return dict.fromkeys(sources)
+        answers = await self._answers(request, list(asked))
+        if answers is None:  # with no plug-in that we can read, opening a file waits for it
+            return {} if self._has_plugin else dict.fromkeys(sources)
         news: dict[str, FetchError | None] = {}
         for answer in answers:
             if source := asked.get(re.sub("/+", "/", answer.get("path", ""))):
@@ -108,9 +104,29 @@ class XrootdStore(RemoteStore, Tape):
                     news[source] = None
                 elif answer.get("error_text") or not answer.get("path_exists", answer.get("exists", True)):
                     news[source] = FetchError(f"its recall failed: {answer.get('error_text') or 'it does not exist'}")
-        if answers and not news and all(answer.get("requested") is False for answer in answers):
-            raise Forgotten
+        if not news and not all(answer.get("has_reqid") for answer in answers):
+            raise Unconfirmed  # a server whose plug-in is busy can drop a request that it has accepted
         return news
+
+    async def _answers(self, request: str, paths: list[str]) -> list[dict[str, Any]] | None:
+        """A plug-in's answer is lost if a line of it is over 2 kB, so fewer files are then asked about at once."""
+        answers: list[dict[str, Any]] = []
+        while len(answers) < len(paths):
+            some = paths[len(answers) : len(answers) + self._asked_at_once]
+            if (told := await self._read_answer(request, some)) is not None:
+                answers += (told + [{}] * len(some))[: len(some)]
+            elif len(some) > 1 and await self._read_answer(request, some[:1]) is not None:
+                self._asked_at_once = len(some) // 2
+            else:
+                return None
+        return answers
+
+    async def _read_answer(self, request: str, paths: list[str]) -> list[dict[str, Any]] | None:
+        with contextlib.suppress(FetchError, ValueError, LookupError, TypeError):
+            answer = json.loads(await self._call(self._calls, "query", request=request, paths=paths))
+            responses, self._has_plugin = list(map(dict, answer["responses"])), True
+            return responses
+        return None
 
     async def unpin(self, request: str, sources: Sequence[str]) -> None:
         if self.settings.evict:

@@ -54,7 +54,7 @@ def _checked(status: Any) -> None:
 
 def _text(status: Any, answer: bytes | None) -> str:
     _checked(status)
-    return (answer or b"").decode(errors="replace").strip("\0\n ")
+    return (answer or b"").partition(b"\0")[0].decode(errors="replace").strip()  # stray bytes may follow its end
 
 
 def main() -> None:

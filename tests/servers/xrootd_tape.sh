@@ -6,7 +6,7 @@ id=$2 verb=$3
 shift 3
 echo "$verb" >> "$top/calls"
 case $verb in
-stage) (cd "$top" && sleep 0.2 && for path; do [ -e "./$path.dropped" ] || chmod 400 "./$path"; done) >/dev/null 2>&1 & ;;
+stage) sleep 0.1; for path; do [ -e "$top/$path.dropped" ] || chmod 400 "$top/$path"; done ;;
 evict) for path; do chmod 0 "$top/$path"; done ;;
 query)
     printf '{"request_id": "%s", "responses": [' "$id"

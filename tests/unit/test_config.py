@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from samrm_bs import config
 from samrm_bs.errors import SamError
 from samrm_bs.jobspec.options import OPTIONS
+from samrm_bs.plugins import STORES, load, names
 from samrm_bs.quantities import parse_duration, parse_size
-from samrm_bs.stores.command import CommandSettings
-from samrm_bs.stores.emulated import EmulatedSettings
 
 CHECKOUT = Path(__file__).parents[2]
 CACHE = '[cache]\npath = "c"\nsize = "1GB"\n'
@@ -49,8 +48,13 @@ def test_the_examples_are_valid(path):
 def test_the_manual_names_every_setting_and_option():
     shapes = [config.StationSettings, config.BatchSettings, config.CacheSettings, config.HookSettings]
     shapes += [config.GroupSettings, config.ModeSettings]
-    keys = {key for shape in (*shapes, CommandSettings, EmulatedSettings) for key in shape.__struct_fields__} - {"own"}
-    assert {key for key in keys if f"`{key}`" not in (CHECKOUT / "docs/configuration.md").read_text()} == set()
+    keys = {
+        key
+        for shape in (*shapes, *(load(STORES, kind).Settings for kind in names(STORES)))
+        for key in shape.__struct_fields__
+    } - {"own"}
+    manual = "".join((CHECKOUT / "docs" / page).read_text() for page in ("configuration.md", "stores.md"))
+    assert {key for key in keys if f"`{key}`" not in manual} == set()
     assert {flag for flag in OPTIONS if f"`{flag}" not in (CHECKOUT / "docs/submitting.md").read_text()} == set()
 
 
