@@ -45,6 +45,8 @@ class Launch(TypedDict, total=False):
 
 class Plan(TypedDict):
     kind: str
+    dataset: str | None  # as typed
+    group: str | None
     launch: Launch
     by_index: dict[str, dict[str, Any]]  # keys of the launch that an index has for itself
     environment: dict[str, str]  # of the submission, if the batch system does not bring it

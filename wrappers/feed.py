@@ -35,7 +35,7 @@ class Unit(NamedTuple):
 class Feed:
     def __init__(self, connection: Connection, job: int, folder: str, signals: Signals, patience: float) -> None:
         """`patience` is how long an outage of the station is waited out."""
-        self.folder = folder
+        self.job, self.folder = job, folder
         self.trouble: str | None = None  # why the files ended early, if they did
         self._connection = connection
         self._route = f"/v1/jobs/{job}"
@@ -61,6 +61,12 @@ class Feed:
     def name_logs(self, logs: list[str]) -> None:
         with self._calling, contextlib.suppress(SamError):
             self._call("exchange", {"logs": logs}, 0)
+
+    def inquire(self, verb: str) -> Any:
+        """Ask about the project, with this job's results counted, even while `take` waits."""
+        with contextlib.closing(self._connection.another()) as connection:
+            connection.call("POST", f"{self._route}/exchange", json.dumps({"results": list(self._unsent.copy())}))
+            return connection.call("POST", f"{self._route}/{verb}")
 
     def take(self) -> Unit | None:
         """Return the next unit, or None when this job is to take no more. Any signal is such a sign."""

@@ -22,6 +22,7 @@ from .loop import Loop
 from .parts import Part
 from .per_unit import run_units
 from .runner import Runner
+from .sam_port import SamPort
 from .setting import Setting
 from .signals import Signals
 
@@ -113,7 +114,7 @@ def _run_program(first: Unit, feed: Feed, runner: Runner, setting: Setting) -> d
     if part:
         first = part.take() or first
     if setting.plan["kind"] == "loop":
-        ending = Loop(first, part or feed, runner, setting).run()
+        ending = Loop(first, part or feed, runner, setting).run(SamPort(feed, setting))
     else:
         ending = run_units(first, part or feed, runner, setting)
     if part:

@@ -15,13 +15,17 @@ from samrm_bs.client.job_socket import END_OF_FILES, TROUBLE
 from .feed import Feed, Unit
 from .parts import Part
 from .runner import Run, Runner
+from .sam_port import SamPort
 from .setting import Setting
 
 NEVER_ASKED = (
     "the program never asked for one. With --each it is run once for each file, and with --whole once with all; "
     'otherwise it must loop, as in: while file=$("$SAMRM" next); do ...; done'
 )
-UNFINISHED = "the program exited without finishing it; a file is finished by the next `samrm next`, or `samrm release`"
+UNFINISHED = (
+    "the program exited without finishing it; a file is finished by the next `samrm next`, by `samrm release`, "
+    "or by SAM's status `consumed`"
+)
 
 
 class Loop:
@@ -34,14 +38,17 @@ class Loop:
         self._lock = threading.Lock()
         self._has_finished_one = self._is_over = False
 
-    def run(self) -> dict[str, Any]:
+    def run(self, sam: SamPort) -> dict[str, Any]:
         """Run the program once, and return the job's ending."""
         name = f"samrm-{os.urandom(12).hex()}"
         listener = socket.socket(socket.AF_UNIX)
         listener.bind("\0" + name)
         listener.listen(128)
         threading.Thread(target=self._serve, args=[listener], daemon=True).start()
-        run = self._runner.run(self._setting.command, self._setting.with_variables({"SAMRM_JOB_SOCKET": name}))
+        env = self._setting.with_variables({"SAMRM_JOB_SOCKET": name, **sam.open(self)})
+        run = self._runner.run(self._setting.command, env)
+        if not run.exit_code and (complaint := sam.complaint()):
+            run = run._replace(exit_code=1, error=f"{run.error}\n{complaint}".strip())
         with self._lock:
             self._is_over = True
             for unit, _ in self._in_hand.values():
@@ -53,6 +60,26 @@ class Loop:
             error = "its job was told to end"
         fruitless = self._first is not None and not run.interrupted
         return {"exit_code": run.exit_code, "interrupted": run.interrupted, "fruitless": fruitless, "error": error}
+
+    def take(self) -> Unit | None:
+        with self._lock:
+            if self._is_over:
+                return None
+            first, self._first = self._first, None
+        return first or self._feed.take()
+
+    def begin(self, consumer: bytes, unit: Unit) -> bool:
+        """Put a unit that was taken into a consumer's hand, unless the program has ended."""
+        with self._lock:
+            if not self._is_over:
+                self._in_hand[consumer] = (unit, time.monotonic())
+                self._feed.report(unit, "started")
+            return not self._is_over
+
+    def release(self, consumer: bytes, failed: bool) -> None:
+        with self._lock:
+            if not self._is_over and consumer in self._in_hand:
+                self._let_go(*self._in_hand.pop(consumer), failed=failed)
 
     def _settle_unfinished(self, unit: Unit, run: Run) -> None:
         if run.interrupted:
@@ -85,17 +112,12 @@ class Loop:
                 self._feed.report(self._in_hand.pop(consumer)[0], "returned")
 
     def _answer(self, verb: bytes, consumer: bytes) -> tuple[int, list[str]]:
-        with self._lock:
-            if not self._is_over and consumer in self._in_hand:
-                self._let_go(*self._in_hand.pop(consumer), failed=verb == b"fail")
+        self.release(consumer, failed=verb == b"fail")
         if not verb.startswith(b"next"):
             return 0, []
-        unit = self._first or self._feed.take()
-        with self._lock:
-            if unit is None or self._is_over:
-                return (TROUBLE, [self._feed.trouble]) if self._feed.trouble else (END_OF_FILES, [])
-            self._first, self._in_hand[consumer] = None, (unit, time.monotonic())
-            self._feed.report(unit, "started")
+        unit = self.take()
+        if unit is None or not self.begin(consumer, unit):
+            return (TROUBLE, [self._feed.trouble]) if self._feed.trouble else (END_OF_FILES, [])
         # $(samrm next) keeps a line break within a name, but would drop one at its end.
         is_cut = verb == b"next-line" and any(path.endswith("\n") for path in unit.paths)
         return 0, [self._setting.on_one_line(path) for path in unit.paths] if is_cut else unit.paths

@@ -13,6 +13,7 @@ from .launching import Launcher
 
 # A job that was submitted from inside another must not see that one's.
 _OURS = (b"SAM_FILE", b"SAM_FILES", b"SAM_INDEX", b"SAM_PART", b"SAM_WITH", b"SAM_EXIT_CODE", b"SAMRM_JOB_SOCKET")
+_OURS_IN_A_LOOP = (b"SAM_WEB_BASE_URL", b"SAM_WEB_BASE_SSL_URL", b"IFDH_BASE_URI", b"SAM_PROJECT_NAME", b"SAM_DATASET")
 
 
 class Setting:
@@ -22,7 +23,9 @@ class Setting:
         self.plan = plan
         self.launcher = launcher
         self.folder = folder
-        self.env = {name: value for name, value in env.items() if name not in _OURS}
+        self.project: str = welcome["project"]
+        inherited = _OURS + _OURS_IN_A_LOOP if b"SAMRM_JOB_SOCKET" in env else _OURS
+        self.env = {name: value for name, value in env.items() if name not in inherited}
         self._is_first_job: bool = welcome["is_first"]
         self._shared: dict[str, str] = {}
         for number, (typed, (first, depth)) in enumerate(plan["shared"], start=1):

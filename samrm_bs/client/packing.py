@@ -13,7 +13,10 @@ from samrm_bs.plan import OUTWARD_FILE, PARTS_FILE, RETURN_FILE, TOKEN_FILE
 TRAVELLING = {
     "samrm_bs": "__init__ errors places plan",
     "samrm_bs.client": "__init__ iterator job_socket transport",
-    "samrm_bs.wrappers": "__init__ arrival chirp feed job journey launching loop parts per_unit runner setting signals",
+    "samrm_bs.wrappers": (
+        "__init__ arrival chirp feed job journey launching loop parts per_unit runner sam_http sam_port sam_project "
+        "setting signals"
+    ),
 }
 _ON_EVERY_WORKER = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/cvmfs/")
 

@@ -35,6 +35,8 @@ def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Co
         places.write_whole(os.path.join(folder, SCRIPT_FILE), script.text, 0o700)
     plan = Plan(
         kind=request.kind,
+        dataset=options.dataset,
+        group=options.group,
         launch=arranged.launch,
         by_index=arranged.by_index,
         environment=arranged.environment,

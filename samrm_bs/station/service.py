@@ -18,6 +18,7 @@ from samrm_bs.station.core import Station
 from samrm_bs.station.edge import LARGEST_BODY, durable_replies
 from samrm_bs.station.ledger import Ledger
 from samrm_bs.station.network import Network
+from samrm_bs.station.sam_routes import SamRoutes
 from samrm_bs.station.user_routes import UserRoutes
 from samrm_bs.station.work_routes import WorkRoutes
 
@@ -51,6 +52,7 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     access = Access(station.books)
     app = web.Application(client_max_size=LARGEST_BODY, middlewares=[durable_replies(station)])
     app.add_routes([*UserRoutes(station, access, network.open_port).table(), *WorkRoutes(station, access).table()])
+    app.add_routes(SamRoutes(station, access).table())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
     await runner.setup()
     chores = []

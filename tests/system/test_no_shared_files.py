@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.htcondor import HTCondorApart
+from tests.system import sam_clients
 from tests.system.conftest import new_lab
 from tests.system.lab import until
 from tests.system.test_htcondor import adapter_for, submission
@@ -141,6 +142,14 @@ def test_a_python_loop_finds_the_iterator(lab):
     lab.configure().start()
     paths = lab.files(2)
     code = "from samrm_bs.client import files\nfor path in files(): print(open(path).readline(), end='')"
+    lab.submit("--wait", "--jobs", 1, "output=names", lab.script("loop.py", code, "#!/usr/bin/python3"))
+    assert lab.lines("names") == [path.name for path in paths]
+
+
+def test_a_loop_finds_sams_web_api(lab):
+    paths = lab.files(2, "disk")
+    loop = "for url in sam.files(process): print(open(url).readline(), end=''); sam.update(process, url)"
+    code = f"{Path(sam_clients.__file__).read_text()}\nsam = Ifdh()\nprocess = sam.establish()\n{loop}"
     lab.submit("--wait", "--jobs", 1, "output=names", lab.script("loop.py", code, "#!/usr/bin/python3"))
     assert lab.lines("names") == [path.name for path in paths]
 
