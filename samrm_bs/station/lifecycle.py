@@ -22,6 +22,8 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
     books.station.jobs += asked.wants_stand_in
     books.save_station()
     title = re.sub(r"[^A-Za-z0-9_.]+", "_", asked.title)[:40].strip("_.") or "project"
+    if asked.kind == "loop" and title[0].isdigit():
+        title = f"_{title}"  # ifdh would take the name for a Data Dispatcher id
     record = ProjectRecord(
         id=books.station.projects,
         name=f"{title}-{books.station.projects}",

@@ -192,7 +192,7 @@ def test_the_variables_of_a_loop_and_of_other_kinds(lab):
     lab.env |= {"SAM_WEB_BASE_URL": "http://site.invalid", "SAM_EXPERIMENT": "mine", "USER": "me"}
 
     def seen(*options):
-        script = lab.script("show", 'env | grep "^SAM_\\|^IFDH_" > env; "$SAMRM" next; "$SAMRM" release; exit 0')
+        script = lab.script("2nd", 'env | grep "^SAM_\\|^IFDH_" > env; "$SAMRM" next; "$SAMRM" release; exit 0')
         lab.submit(*options, "--wait", script)
         return dict(line.split("=", 1) for line in lab.lines("env"))
 
@@ -200,7 +200,7 @@ def test_the_variables_of_a_loop_and_of_other_kinds(lab):
     assert loop["SAM_WEB_BASE_URL"] == loop["SAM_WEB_BASE_SSL_URL"] == loop["IFDH_BASE_URI"]
     assert loop["IFDH_BASE_URI"].startswith("http://127.0.0.1:")
     usual = [loop[f"SAM_{name}"] for name in ("PROJECT_NAME", "DATASET", "EXPERIMENT", "STATION", "GROUP", "USER")]
-    assert usual == ["show-1", "files.csv", "mine", "samrm", "samrm", "me"]
+    assert usual == ["_2nd-1", "files.csv", "mine", "samrm", "samrm", "me"]
     assert each["SAM_WEB_BASE_URL"] == "http://site.invalid"
     assert set(each) & set(loop) == {"SAM_WEB_BASE_URL", "SAM_EXPERIMENT", "SAM_PROJECT", "SAM_JOB", "SAM_BIND"}
     lab.env |= loop | {"SAMRM_JOB_SOCKET": "of the job that submits"}
