@@ -3,10 +3,13 @@
 import click
 
 from samrm_bs.cli import batch_commands, project_commands, site_commands
+from samrm_bs.cli.dataset_commands import dataset
 from samrm_bs.cli.simulate_command import simulate
 
 
-@click.group(commands=[*project_commands.COMMANDS, *site_commands.COMMANDS, *batch_commands.COMMANDS, simulate])
+@click.group(
+    commands=[*project_commands.COMMANDS, *site_commands.COMMANDS, *batch_commands.COMMANDS, dataset, simulate]
+)
 @click.version_option(package_name="samrm-bs")
 def samrm() -> None:
     """Watch and steer the projects that sam-submit starts."""

@@ -1,4 +1,4 @@
-"""The subcommands for datasets, the station and the agent. Each imports late, so that others start quickly."""
+"""The subcommands for the station, the agent and the demo. Each imports late, so that others start quickly."""
 
 import os
 import time
@@ -6,42 +6,9 @@ import time
 import click
 
 from samrm_bs import places
-from samrm_bs.cli.answers import answer_with, json_option
+from samrm_bs.cli.answers import json_option
 from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError, StationDown
-
-
-@click.group()
-def dataset() -> None:
-    """Give names to datasets."""
-
-
-@dataset.command()
-@click.argument("name")
-@click.argument("source")
-@json_option
-def define(name: str, source: str, as_json: bool) -> None:
-    """Store the files that a directory, list or CSV file has now, for --dataset NAME."""
-    from urllib.parse import quote
-
-    from samrm_bs import wire
-    from samrm_bs.config import load_config
-    from samrm_bs.jobspec.dataset import DatasetReader
-    from samrm_bs.protocol import DatasetDefinition
-
-    station = StationClient()
-    notices: list[str] = []
-    definition = DatasetDefinition(DatasetReader(load_config(station.config_path), notices).units(source))
-    found = station.connect().call("PUT", f"/v1/datasets/{quote(name, '', errors='replace')}", wire.encode(definition))
-    answer_with(as_json, found, [*notices, f"{name}: {found['files']:,} files"])
-
-
-@dataset.command("list")
-@json_option
-def list_datasets(as_json: bool) -> None:
-    """List your named datasets."""
-    found = StationClient().connect().call("GET", "/v1/datasets")
-    answer_with(as_json, found, [f"{entry['name']}: {entry['files']:,} files" for entry in found["datasets"]])
 
 
 @click.group()
@@ -104,4 +71,4 @@ def demo(as_json: bool) -> None:
     run_demo(as_json)
 
 
-COMMANDS = [dataset, station, agent, demo]
+COMMANDS = [station, agent, demo]

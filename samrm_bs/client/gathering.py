@@ -10,6 +10,7 @@ from samrm_bs.config import Config
 from samrm_bs.errors import NotFound, SamError, shown
 from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.dataset import DatasetReader
+from samrm_bs.jobspec.listing import is_pattern
 from samrm_bs.jobspec.options import Options
 from samrm_bs.jobspec.request import Request
 from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, ListedFile, ListedUnit
@@ -23,25 +24,36 @@ def gather_units(request: Request, config: Config, station: StationClient) -> li
         return [ListedUnit(index, []) for index in array or [0]]
     shift = int(array is not None and array[0] == 0)
     lines = None if array is None else {index + shift for index in array}
-    if os.path.lexists(dataset):
-        reader = DatasetReader(config, request.notices)
-        units = reader.units(dataset, lines)
-        may_count_lines = reader.counted_rows and array and array[0] > 1 and not request.asks_for_its_file()
-        if may_count_lines and any(file.source for unit in units for file in unit.files):
-            raise SamError(
-                'it is unclear whether --array counts the header of the CSV file; use "$SAM_FILE" in the script'
-            )
-    else:
-        units = [unit for unit in _defined(dataset, station) if lines is None or unit.index in lines]
+    reader = DatasetReader(config, request.notices)
+    units = dataset_units(dataset, reader, station, lines)
+    may_count_lines = reader.counted_rows and array and array[0] > 1 and not request.asks_for_its_file()
+    if may_count_lines and any(file.source for unit in units for file in unit.files):
+        raise SamError('it is unclear whether --array counts the header of the CSV file; use "$SAM_FILE" in the script')
     if not units:
         raise SamError(f"the dataset {shown(dataset)} is empty at the indexes of --array")
     if lines is not None and len(units) < len(lines):
         request.notices.append(f"only {len(units):,} of the {len(lines):,} indexes of --array have a file of their own")
+    units = _chosen_part(units, request.options)
     if request.kind == "whole":
         return [ListedUnit(0, [file for unit in units for file in unit.files])]
     for unit in units:
         unit.index -= shift
     return units
+
+
+def dataset_units(
+    dataset: str, reader: DatasetReader, station: StationClient, only: set[int] | None = None
+) -> list[ListedUnit]:
+    if os.path.lexists(dataset) or is_pattern(dataset):
+        return reader.units(dataset, only)
+    return [unit for unit in _defined(dataset, station) if only is None or unit.index in only]
+
+
+def _chosen_part(units: list[ListedUnit], options: Options) -> list[ListedUnit]:
+    if options.fraction:
+        count = max(1, round(len(units) * options.fraction))
+        units = [units[step * len(units) // count] for step in range(count)]
+    return units[: options.first]
 
 
 def into_parts(units: list[ListedUnit], options: Options) -> list[list[ListedUnit]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from samrm_bs import urls
 from samrm_bs.config import Config
 from samrm_bs.errors import SamError, cause, shown
-from samrm_bs.jobspec.listing import Row, directory_rows, file_rows
+from samrm_bs.jobspec.listing import Row, directory_rows, file_rows, is_pattern, pattern_rows, printed_rows
 from samrm_bs.protocol import MOST_FILES, ListedFile, ListedUnit
 
 
@@ -21,9 +21,19 @@ class DatasetReader:
 
     def units(self, dataset: str, only: set[int] | None = None) -> list[ListedUnit]:
         """Read a dataset. With `only`, the other indexes are passed over as if they were not listed."""
+        return self._read(dataset, self._rows(dataset), only)
+
+    def printed_units(self, command: str) -> list[ListedUnit]:
+        return self._read(command, printed_rows(command), None)
+
+    def _rows(self, dataset: str) -> Iterator[Row]:
+        if os.path.isdir(dataset):
+            yield from directory_rows(os.path.abspath(dataset), self._notices)
+        else:
+            yield from pattern_rows(dataset) if is_pattern(dataset) else file_rows(dataset)
+
+    def _read(self, dataset: str, rows: Iterator[Row], only: set[int] | None) -> list[ListedUnit]:
         try:
-            is_folder = os.path.isdir(dataset)
-            rows = directory_rows(os.path.abspath(dataset), self._notices) if is_folder else file_rows(dataset)
             if only is not None:
                 rows = self._selected(list(rows), only)
             units = self._grouped(rows)

@@ -1,15 +1,19 @@
-"""Read the rows of a dataset from a directory, a list of paths or a CSV file."""
+"""Read the rows of a dataset from a directory, a pattern, a list of paths, a CSV file or a command."""
 
 import csv
+import glob
 import io
 import itertools
 import os
 import re
+import shlex
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from samrm_bs import checksums, urls
-from samrm_bs.errors import SamError, shown
+from samrm_bs.errors import SamError, exit_words, shown
 from samrm_bs.quantities import parse_size
 
 LONGEST_LINE = 100_000
@@ -52,8 +56,33 @@ def directory_rows(top: str, notices: list[str]) -> Iterator[Row]:
         )
 
 
-def file_rows(path: str) -> Iterator[Row]:
-    folder = os.path.dirname(os.path.abspath(path))
+def is_pattern(text: str) -> bool:
+    return glob.escape(text) != text and not os.path.lexists(text)
+
+
+def pattern_rows(pattern: str) -> Iterator[Row]:
+    paths = sorted(filter(os.path.isfile, glob.iglob(os.path.expanduser(pattern), recursive=True)))
+    if not paths:
+        raise SamError("there is no such file, and as a pattern it matches none")
+    return (Row(index, None, os.path.join(os.getcwd(), path)) for index, path in enumerate(paths, start=1))
+
+
+def printed_rows(command: str) -> Iterator[Row]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise SamError(str(error).lower()) from None
+    if not words:
+        raise SamError("the command is empty")
+    with tempfile.NamedTemporaryFile() as output:
+        # What a command printed before it failed would pass for the whole dataset.
+        if code := subprocess.run(words, stdout=output, check=False).returncode:
+            raise SamError(f"the command failed ({exit_words(code)})")
+        yield from file_rows(output.name, os.getcwd())
+
+
+def file_rows(path: str, folder: str | None = None) -> Iterator[Row]:
+    folder = folder or os.path.dirname(os.path.abspath(path))
     with open(path, encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         lines = _bounded_lines(file)
         top = list(itertools.islice(lines, _HEADER_WITHIN_LINES))

@@ -20,6 +20,8 @@ _PASTED_DASHES = re.compile("^(?:[\u2013\u2014\u2212]-?|-[\u2013\u2014\u2212])")
 
 class Options(Struct, kw_only=True, omit_defaults=True):
     dataset: str | None = None
+    first: int | None = None
+    fraction: float | None = None
     jobs: int | None = None
     each: bool = False
     whole: bool = False
@@ -69,6 +71,12 @@ def _percentage(text: str) -> float:
     return float(match[1])
 
 
+def _fraction(text: str) -> float:
+    if re.fullmatch(r"0?\.[0-9]{1,9}", text) and float(text):
+        return float(text)
+    return _percentage(text) / 100
+
+
 def _text(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty")
@@ -87,7 +95,9 @@ class Option(NamedTuple):
 
 
 OPTIONS = {
-    "--dataset": Option("dataset", "X", _text, "a directory, a list of paths, a CSV file or a defined name"),
+    "--dataset": Option("dataset", "X", _text, "a directory, a pattern, a list of paths, a CSV file or a defined name"),
+    "--first": Option("first", "N", _count_up_to(MOST_FILES), "only the dataset's first N files"),
+    "--fraction": Option("fraction", "P%", _fraction, "only this share of the dataset, evenly spread"),
     "--jobs": Option("jobs", "N", _count_up_to(MOST_JOBS), "at most N jobs at once"),
     "--each": Option("each", "", bool, "run the command once for each file; {} and $SAM_FILE are its path"),
     "--whole": Option("whole", "", bool, "run one job with all files, listed in the file $SAM_FILES"),

@@ -20,6 +20,8 @@ from samrm_bs.protocol import Kind
 _NOT_TRANSLATED = ("name", "array", "array_limit", "hold", "wait", "terse", "quiet", "test_only")
 _GIVE_ARGUMENTS = ("arguments", "args", "shell")  # in a submit file
 _NEED_A_DATASET = (
+    "first",
+    "fraction",
     "each",
     "whole",
     "done_at",

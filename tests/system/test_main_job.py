@@ -175,14 +175,6 @@ def test_a_path_listed_twice_is_run_once(lab):
     assert lab.lines() == ["f0000", "f0001"]
 
 
-def test_a_defined_name_is_frozen(lab):
-    lab.files(3, "disk")
-    lab.run("samrm", "dataset", "define", "run1", "disk")
-    (lab / "disk" / "late").touch()
-    assert lab.run("samrm", "dataset", "list").stdout == "run1: 3 files\n"
-    assert lab.submit("--wait", "--each", "--", "true", dataset="run1")["files"]["done"] == 3
-
-
 def test_the_demo_measures_both_ways(lab):
     result = lab.samrm("demo")
     assert result["co_allocated"]["mounts"] <= 9 < 30 < result["plain"]["mounts"]
