@@ -20,7 +20,7 @@ async def register(station: Station, uid: int, asked: Registration) -> Project:
         raise SamError(f"the dataset has more than the limit of {MOST_FILES:,} files")
     asked.group, asked.mode = charging.checked(station.config, uid, asked.group, asked.mode)
     inspector = Inspector(station.config, station.stores, uid)
-    if any(urls.is_url(store.root) for store in station.config.stores.values()):
+    if _has_remote_store(station):
         await inspector.look_up(chain(asked.shared, *(unit.files for unit in asked.units)))
 
     def describe() -> tuple[list[UnitRecord], list[FileRecord]]:
@@ -53,7 +53,10 @@ async def revise(station: Station, record: ProjectRecord, asked: Revision) -> li
         if asked.retry_failed or record.is_over:
             condition = "state != 'done'" if record.is_over else "state = 'failed'"
             units = await books.ledger.read("units", UnitRecord, f"project = ? AND {condition}", record.id)
-        checked = await asyncio.to_thread(_check_again, station, record, units)
+        inspector = Inspector(station.config, station.stores, record.uid)
+        if units and _has_remote_store(station):
+            await inspector.look_up_again(chain(record.shared, *(unit.files for unit in units)))
+        checked = await asyncio.to_thread(_check_again, inspector, record, units)
         if before == (record.state, record.terms, record.files_failed, record.ended):
             break
     shared, usable, problems = checked
@@ -73,11 +76,14 @@ async def revise(station: Station, record: ProjectRecord, asked: Revision) -> li
     return [f"left out: {problem}" for _, problem in problems[:10]]
 
 
+def _has_remote_store(station: Station) -> bool:
+    return any(urls.is_url(store.root) for store in station.config.stores.values())
+
+
 def _check_again(
-    station: Station, record: ProjectRecord, units: list[UnitRecord]
+    inspector: Inspector, record: ProjectRecord, units: list[UnitRecord]
 ) -> tuple[list[FileRecord], list[tuple[UnitRecord, list[FileRecord]]], list[tuple[UnitRecord, str]]]:
     """Sources may have been mended, rewritten or removed since the project began."""
-    inspector = Inspector(station.config, station.stores, record.uid)
     shared = list(map(inspector.describe_again, record.shared)) if record.is_over and units else record.shared
     usable, problems = [], []
     for unit in units:

@@ -17,6 +17,7 @@ class FileRecord(Struct, omit_defaults=True, gc=False):
     volume: str | None = None
     position: int = 0
     checksum: str | None = None
+    is_stores_checksum: bool = False  # and not the dataset's, so it may change with the source
     stamp: str = ""  # changes when the source is rewritten
     public: bool = False  # every user may read the source
     key: str = ""  # of its copy in the cache

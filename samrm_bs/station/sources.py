@@ -1,4 +1,4 @@
-"""Check the files that a user lists against their stores. All but `look_up` blocks, so it runs in a thread."""
+"""Check the files that a user lists against their stores. All but looking up blocks, so it runs in a thread."""
 
 import functools
 import os
@@ -46,6 +46,10 @@ class Inspector:
             except StoreDown as outage:
                 self._told |= dict.fromkeys(sources, FetchError(str(outage)))
 
+    async def look_up_again(self, files: Iterable[FileRecord]) -> None:
+        remote = (file for file in files if urls.is_url(file.source) and self._config.store_of(file.source))
+        await self.look_up(ListedFile(file.path, file.source) for file in remote)
+
     def describe(self, listed: ListedFile) -> FileRecord:
         file = (
             self._remote(listed, listed.source) if listed.source and urls.is_url(listed.source) else self._local(listed)
@@ -71,7 +75,7 @@ class Inspector:
         if size is None:  # with a size it is left to the recall, since some servers cannot see what is on tape alone
             raise SamError(f"the store {store} cannot tell of {shown(listed.path)}: {told or 'give its size'}")
         file = FileRecord(listed.path, size, store, source, listed.volume, listed.position or 0, checksum)
-        file.stamp = checksum or stamp or self._once
+        file.stamp, file.is_stores_checksum = checksum or stamp or self._once, bool(checksum) and not listed.checksum
         self.require_fit([file])
         return file
 
@@ -104,8 +108,9 @@ class Inspector:
         if file.store is None:
             return file
         settings = self._config.stores.get(file.store)
-        size = None if settings and self._is_mounted(settings.root) else file.size
-        return self.describe(ListedFile(file.path, file.source, size, file.volume, file.position, file.checksum))
+        is_told = isinstance(self._told.get(file.source), Facts) or (settings and self._is_mounted(settings.root))
+        size, checksum = None if is_told else file.size, None if file.is_stores_checksum else file.checksum
+        return self.describe(ListedFile(file.path, file.source, size, file.volume, file.position, checksum))
 
     def require_fit(self, files: list[FileRecord], shared: int = 0, is_whole: bool = False) -> None:
         need, capacity = cache_need(files), self._config.cache.size

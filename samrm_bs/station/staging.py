@@ -8,6 +8,7 @@ import re
 import secrets
 import shutil
 import stat
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -123,8 +124,19 @@ class Stager:
             await self._fetch_once(store, file)
         except (OSError, FetchError) as error:
             if not store.settings.in_place and (words := _FULL.search(str(error))):
-                raise DiskFull(f"{os.path.dirname(self._copies.root)}: {words[0]}") from None
+                # A store may be speaking of its own disk.
+                is_ours = isinstance(error, OSError) or not await asyncio.to_thread(self._has_room, file.size)
+                if is_ours:
+                    raise DiskFull(f"{os.path.dirname(self._copies.root)}: {words[0]}") from None
             raise
+
+    def _has_room(self, size: int) -> bool:
+        try:
+            with tempfile.TemporaryFile(dir=self._incoming) as trial:
+                os.posix_fallocate(trial.fileno(), 0, size or 1)
+        except OSError as error:
+            return not _FULL.search(str(error))
+        return True
 
     async def _fetch_once(self, store: Store, file: FileRecord) -> None:
         if store.settings.in_place:

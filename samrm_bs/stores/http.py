@@ -40,6 +40,8 @@ class HttpStore(RemoteStore):
 
     async def _facts(self, source: str) -> Facts:
         async with self.web.request("HEAD", address_of(source), headers={"Want-Digest": "adler32"}) as response:
+            if response.url.path.endswith("/"):
+                raise FetchError("it is a folder")
             if response.content_length is None:
                 raise FetchError("the server does not tell its size")
             digest = re.search(r"(?i)\badler32=([0-9a-f]{1,8})\b", response.headers.get("Digest", ""))

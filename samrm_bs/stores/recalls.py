@@ -29,6 +29,11 @@ class TooMany(FetchError):
     """The request had more files than the server takes."""
 
 
+class _Late(FetchError):
+    def __init__(self, deadline: float) -> None:
+        super().__init__(f"its recall was not done within {format_duration(deadline)}")
+
+
 class Forgotten(Exception):
     """The server no longer knows the request, as after its restart."""
 
@@ -39,6 +44,8 @@ class Unconfirmed(Exception):
 
 class Tape(ABC):
     """A service that stages many files a call."""
+
+    pins_by_request = False  # if so, a release leaves the pins of other requests alone
 
     @abstractmethod
     async def stage(self, sources: Sequence[str]) -> str:
@@ -73,7 +80,8 @@ class Recalls:
         await asyncio.shield(self.ask_for(source))
 
     def ask_for(self, source: str) -> asyncio.Future[None]:
-        self._to_unpin.pop(source, None)
+        if not self._tape.pins_by_request:
+            self._to_unpin.pop(source, None)
         if source not in self._waiters:
             waiter = self._waiters[source] = asyncio.get_running_loop().create_future()
             waiter.add_done_callback(asyncio.Future.exception)  # nobody may be waiting any more
@@ -135,8 +143,7 @@ class Recalls:
         began = repeat_at = self._outage.up_time()
         while pending:
             if (now := self._outage.up_time()) > deadline:
-                late = FetchError(f"its recall was not done within {format_duration(self._settings.deadline)}")
-                self._settle(dict.fromkeys(pending, late))
+                self._settle(dict.fromkeys(pending, _Late(self._settings.deadline)))
                 return
             try:
                 if request is None:
@@ -151,6 +158,8 @@ class Recalls:
             except FetchError as error:  # one bad file must not spoil its batch
                 if isinstance(error, TooMany):
                     self._most = max(1, min(self._most, len(pending) // 2))
+                if isinstance(error, _Late):
+                    deadline = self._outage.up_time() + self._settings.deadline
                 if len(pending) == 1:
                     self._settle(dict.fromkeys(pending, error))
                 else:
@@ -169,7 +178,11 @@ class Recalls:
 
     async def _stage(self, sources: list[str]) -> str:
         self.calls += 1
-        request = await self._outage.ride(partial(self._tape.stage, sources))
+        limit = self._settings.deadline  # a command may return only when every file is online
+        try:
+            request = await self._outage.ride(lambda: asyncio.wait_for(self._tape.stage(sources), limit))
+        except TimeoutError:
+            raise _Late(limit) from None
         now = asyncio.get_running_loop().time()
         wanted = (source for source in sources if source in self._waiters or source in self._pins)
         self._pins.update(dict.fromkeys(wanted, (request, now)))

@@ -1,6 +1,7 @@
 """What stores share whose root is a URL: a credential, and a recall before each copy."""
 
 import asyncio
+import time
 from abc import abstractmethod
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ from samrm_bs import urls
 from samrm_bs.config import Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.recalls import Recalls, RecallSettings
 
 
@@ -47,13 +49,32 @@ class RemoteStore(Store):
         if self.recalls:
             await self.recalls.bring(request.source)
         if (dest := request.dest) is None:
+            if not self.recalls:
+                await self._require(request.source)
             return
         try:
             async with self._transfers:
-                await self.outage.ride(lambda: self.copy(request.source, dest))
+                deadline = time.monotonic() + self.settings.deadline
+                await self.outage.ride(lambda: self._copy_by(deadline, request.source, dest))
             self._copies += 1
         finally:
             await self.release(request.source)
+
+    async def _require(self, source: str) -> None:
+        async with self._transfers:
+            found = await self.outage.ride(lambda: self.inspect([source]))
+        if isinstance(error := found[source], FetchError):
+            raise error
+
+    async def _copy_by(self, deadline: float, source: str, dest: str) -> None:
+        """Until the deadline a broken copy is an outage, since a server may answer while its pools are down."""
+        try:
+            await self.copy(source, dest)
+        except StoreDown as error:
+            if time.monotonic() < deadline:
+                raise
+            await self.inspect([self.settings.root])  # raises if the whole store is down
+            raise FetchError(str(error)) from None
 
     def keep(self, source: str) -> None:
         if self.recalls:

@@ -14,7 +14,7 @@ from samrm_bs.quantities import Duration
 from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.http import HttpStore
 from samrm_bs.stores.recalls import Forgotten, Recalls, Tape, TooMany
-from samrm_bs.stores.web import Refusal, WebSettings
+from samrm_bs.stores.web import Refusal, WebSettings, joined
 
 
 class TapeRestSettings(WebSettings, kw_only=True):
@@ -50,6 +50,7 @@ class _Progress(Struct):
 class TapeRestStore(HttpStore, Tape):
     Settings = TapeRestSettings
     settings: TapeRestSettings
+    pins_by_request = True
 
     def __init__(self, settings: TapeRestSettings) -> None:
         super().__init__(settings)
@@ -72,7 +73,7 @@ class TapeRestStore(HttpStore, Tape):
         try:
             progress = await self._call("GET", api / "stage" / request, _Progress)
         except Refusal as error:
-            raise (Forgotten(str(error)) if error.status == 404 else StoreDown(str(error))) from None
+            raise (Forgotten(str(error)) if error.status in (400, 404, 410) else StoreDown(str(error))) from None
         asked = dict(zip(_paths(sources), sources, strict=True))
         news: dict[str, FetchError | None] = {}
         for file in progress.files:
@@ -97,7 +98,7 @@ class TapeRestStore(HttpStore, Tape):
                 raise StoreDown(f'it has no Tape REST API ({error}); for a plain server use kind = "http"') from None
             for endpoint in site.endpoints:
                 if endpoint.version == "v1":
-                    self._site = (site.sitename, URL(endpoint.uri.rstrip("/")))
+                    self._site = (site.sitename, joined(server, endpoint.uri.rstrip("/")))
         if self._site is None:
             raise StoreDown("it offers no version 1 of the Tape REST API")
         return self._site

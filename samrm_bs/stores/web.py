@@ -46,6 +46,15 @@ def address_of(source: str) -> URL:
     return URL(server + quote(os.fsencode(path)), encoded=True)
 
 
+def joined(base: URL, reference: str) -> URL:
+    try:
+        url = base.join(URL(reference, encoded=True))
+        _origin(url)
+    except ValueError:
+        raise FetchError(f"{base.origin()} points to a malformed address") from None
+    return url
+
+
 class Web:
     def __init__(self, settings: WebSettings) -> None:
         self._settings = settings
@@ -66,7 +75,7 @@ class Web:
                     method, url, json=json, headers=sent, allow_redirects=False, ssl=self._context(url)
                 ) as response:
                     if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
-                        url = url.join(URL(response.headers["Location"], encoded=True))
+                        url = joined(url, response.headers["Location"])
                     elif response.status >= 300:
                         raise await self._failure(response, url, token)
                     else:
@@ -137,7 +146,9 @@ class Web:
                     context.load_cert_chain(certificate, password="")
                 self._tls = (stamp, context)
         except OSError as error:
-            raise StoreDown(f"cannot use the certificate or the authorities: {cause(error)}") from None
+            parts = {"the certificate and key in": certificate, "the authorities in": authorities}
+            named = " or ".join(f"{part} {path}" for part, path in parts.items() if path)
+            raise StoreDown(f"cannot use {named}: {cause(error)}") from None
         return self._tls[1]
 
 

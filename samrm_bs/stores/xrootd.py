@@ -55,6 +55,7 @@ class XrootdStore(RemoteStore, Tape):
         # The library would try again for minutes, which is our job.
         env = {**os.environ, "XRD_CONNECTIONRETRY": "1", "XRD_CONNECTIONWINDOW": "5", "XRD_STREAMERRORWINDOW": "0"}
         env |= {"XRD_REQUESTTIMEOUT": seconds, "XRD_STREAMTIMEOUT": seconds, "XRD_CPRETRY": "0"}
+        env["XRD_METALINKPROCESSING"] = "0"  # or a *.meta4 file would be followed, even to the station's own disk
         env |= {name: path for name, path in credentials.items() if path}
 
         def new_child() -> Child:
@@ -65,7 +66,7 @@ class XrootdStore(RemoteStore, Tape):
             self._children.add(child)
             return child
 
-        return Library(new_child, lambda words: (Down if re.search(_DOWN, words) else Refused)(words))
+        return Library(new_child, lambda words: (Down if _is_outage(words) else Refused)(words))
 
     async def _call(self, way: tuple[ThreadPoolExecutor, Library], name: str, **arguments: object) -> Any:
         threads, library = way
@@ -75,13 +76,14 @@ class XrootdStore(RemoteStore, Tape):
         except Down as error:
             raise StoreDown(f"{self._server}: {error}") from None
         except BatchError as error:
-            raise (TooMany if re.search(_TOO_MANY, str(error)) else FetchError)(str(error)) from None
+            without_paths = re.sub(r"/[^;]*", "", str(error))
+            raise (TooMany if re.search(_TOO_MANY, without_paths) else FetchError)(str(error)) from None
 
     async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
         found: dict[str, Facts | FetchError] = {}
         for some in in_calls(sources, INSPECTED_AT_ONCE):
             for source, told in zip(some, await self._call(self._calls, "stat", paths=_paths(some)), strict=True):
-                if isinstance(told, str) and re.search(_DOWN, told):
+                if isinstance(told, str) and _is_outage(told):
                     raise StoreDown(f"{self._server}: {told}")
                 found[source] = FetchError(told) if isinstance(told, str) else Facts(told[0], str(told[1]))
         return found
@@ -96,7 +98,7 @@ class XrootdStore(RemoteStore, Tape):
         asked = dict(zip(_paths(sources), sources, strict=True))
         answers = await self._answers(request, list(asked))
         if answers is None:  # with no plug-in that we can read, opening a file waits for it
-            return {} if self._has_plugin else dict.fromkeys(sources)
+            return dict.fromkeys(sources)
         news: dict[str, FetchError | None] = {}
         for answer in answers:
             if source := asked.get(re.sub("/+", "/", answer.get("path", ""))):
@@ -117,6 +119,9 @@ class XrootdStore(RemoteStore, Tape):
                 answers += (told + [{}] * len(some))[: len(some)]
             elif len(some) > 1 and await self._read_answer(request, some[:1]) is not None:
                 self._asked_at_once = len(some) // 2
+            elif self._has_plugin:  # this path spoils an answer, so it was not the length
+                answers.append({})
+                self._asked_at_once = self.settings.batch
             else:
                 return None
         return answers
@@ -139,6 +144,10 @@ class XrootdStore(RemoteStore, Tape):
         for child in list(self._children):
             with contextlib.suppress(ProcessLookupError):
                 child.kill()
+
+
+def _is_outage(words: str) -> bool:
+    return bool(re.search(_DOWN, words.partition("/")[0]))  # a file may be named "connections"
 
 
 def _paths(sources: Sequence[str]) -> list[str]:

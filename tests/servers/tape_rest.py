@@ -134,6 +134,8 @@ class Library:
         if request.method == "GET" and self.has_tape and not self.is_online(request.path):
             return problem(409, "The file is on tape")
         content = source.read_bytes()
+        if request.method == "GET" and source.with_suffix(".unavailable").exists():
+            raise web.HTTPServiceUnavailable
         body = content[::-1] if source.with_suffix(".corrupt").exists() else content
         return web.Response(body=body, headers={"Digest": f"adler32={zlib.adler32(content):08x}"})
 

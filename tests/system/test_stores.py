@@ -187,3 +187,53 @@ def test_a_full_disk_costs_no_attempt(lab):
         assert lab.wait(project)["files"]["done"] == 4
     finally:
         subprocess.run(["umount", "--lazy", lab / "cache"], check=True)
+
+
+def test_a_stores_own_full_disk_is_not_the_caches(lab):
+    lab.files(1)
+    fetch = lab.script("fetch", 'echo "pool 7: Disk quota exceeded" >&2; exit 1')
+    lab.configure(store=f'kind = "command"\nfetch = ["{lab / fetch}", "{{source}}", "{{dest}}"]').start()
+    (failure,) = each(lab, "--wait", dataset="files.txt", code=1)["failures"]
+    assert "pool 7" in failure["error"]
+
+
+def test_a_list_command_that_hangs_on_one_file_lets_the_rest_through(lab):
+    paths = lab.files(4, volumes=1)
+    stage = lab.script("stage", 'case "$*" in *f0001*) sleep 100;; esac')
+    lab.configure(store=f'kind = "command"\nstage = ["{lab / stage}", "{{sources}}"]\ndeadline = "2s"').start()
+    (failure,) = each(lab, "--wait", dataset="files.txt", code=1)["failures"]
+    assert (failure["path"], len(lab.lines())) == (str(paths[1]), 3)
+
+
+def test_xrootd_gives_no_meaning_to_a_files_name(lab):
+    server, _, _ = serve(lab, Xrootd, 1, "prepare = false", has_tape=False)
+    (lab / "private").write_text("secret".ljust(FILE_BYTES))
+    link = f'<file name="x"><url priority="1">file://localhost{lab / "private"}</url></file>'
+    text = f'<?xml version="1.0"?><metalink xmlns="urn:ietf:params:xml:ns:metalink">{link}</metalink>'.ljust(FILE_BYTES)
+    (server.folder / "data/a.meta4").write_text(text)
+    rows = "".join(f"{server.root}/{name},{FILE_BYTES}\n" for name in ("a.meta4", "connections"))
+    (lab / "odd.csv").write_text(f"path,size\n{rows}")
+    (failure,) = lab.submit("--wait", "--each", "--", "cp", "{}", "got", dataset="odd.csv", code=1)["failures"]
+    assert ("no such file" in failure["error"], (lab / "got").read_text()) == (True, text)
+
+
+def test_recovery_takes_a_remote_file_as_it_is_now(lab):
+    _, (path,), _ = serve(lab, TapeRest, 1)
+    project = lab.submit("--wait", "--each", "--", "grep", "mended", "{}", dataset="urls.txt", code=1)["project"]
+    path.write_text("mended\n")
+    lab.samrm("recover", project)
+    assert lab.wait(project)["files"]["done"] == 1
+
+
+def test_a_copy_that_always_breaks_off_is_named_at_its_deadline(lab):
+    _, paths, _ = serve(lab, TapeRest, 1, 'deadline = "1s"')
+    paths[0].with_suffix(".unavailable").touch()
+    (failure,) = each(lab, "--wait", code=1)["failures"]
+    assert "503" in failure["error"]
+
+
+def test_a_missing_file_is_not_streamed(lab):
+    server, _, _ = serve(lab, TapeRest, 1, "stream = true", store_kind="http", has_tape=False)
+    (lab / "missing.csv").write_text(f"path,size\n{server.root}/missing,5\n")
+    (failure,) = lab.submit("--wait", "--each", "--", "true", dataset="missing.csv", code=1)["failures"]
+    assert "404" in failure["error"]
