@@ -5,10 +5,11 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from samrm_bs import urls
+from samrm_bs import hsm, urls
 from samrm_bs.config import Config
 from samrm_bs.errors import SamError, cause, shown
 from samrm_bs.jobspec.listing import Row, directory_rows, file_rows, is_pattern, pattern_rows, printed_rows
+from samrm_bs.jobspec.offline import refuse_offline
 from samrm_bs.protocol import MOST_FILES, ListedFile, ListedUnit
 
 
@@ -17,6 +18,7 @@ class DatasetReader:
         self._config = config
         self._notices = notices
         self.counted_rows = False  # array indexes were taken as rows of a table, which are not its lines
+        self._may_be_offline: list[str] = []
         self._real_folder = functools.cache(os.path.realpath)
 
     def units(self, dataset: str, only: set[int] | None = None) -> list[ListedUnit]:
@@ -37,6 +39,7 @@ class DatasetReader:
             if only is not None:
                 rows = self._selected(list(rows), only)
             units = self._grouped(rows)
+            refuse_offline(self._may_be_offline)
         except OSError as error:
             raise SamError(f"cannot read the dataset: {cause(error)}") from None
         except SamError as error:
@@ -57,9 +60,11 @@ class DatasetReader:
         if os.path.isdir(path):
             return [file for unit in self.units(path) for file in unit.files]
         try:
-            return [self._listed(Row(0, None, path if urls.is_url(path) else os.path.join(os.getcwd(), path)))[1]]
+            _, file = self._listed(Row(0, None, path if urls.is_url(path) else os.path.join(os.getcwd(), path)))
+            refuse_offline(self._may_be_offline)
         except SamError as error:
             raise SamError(f"--with: {error}") from None
+        return [file]
 
     def _grouped(self, rows: Iterable[Row]) -> list[ListedUnit]:
         units: dict[str | int, ListedUnit] = {}
@@ -109,4 +114,6 @@ class DatasetReader:
             raise SamError(f"{shown(path)} is not a regular file")
         if not os.access(real, os.R_OK):
             raise SamError(f"you may not read {shown(path)}")
+        if hsm.may_be_offline(facts):
+            self._may_be_offline.append(real)
         return identity, ListedFile(path, size=facts.st_size)

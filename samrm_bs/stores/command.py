@@ -1,22 +1,19 @@
 """A store that the site's own commands drive, one file or a list of files at a time."""
 
 import asyncio
-import contextlib
 import os
 import re
-import signal
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 
 from samrm_bs.batch.commands import in_calls
 from samrm_bs.config import Command, Positive
-from samrm_bs.errors import cause, one_line
-from samrm_bs.quantities import Duration, format_duration
+from samrm_bs.quantities import Duration
 from samrm_bs.shell_code import with_placeholders_as_variables
 from samrm_bs.stores.base import Request, Store
-from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.errors import FetchError
 from samrm_bs.stores.recalls import Recalls, RecallSettings, Tape
+from samrm_bs.stores.running import output_of
 
 SOURCES = "{sources}"
 _VARIABLES = {f"{{{name}}}": f"SAMRM_{name.upper()}" for name in ("source", "dest", "volume", "position")}
@@ -114,30 +111,4 @@ class CommandStore(Store, Tape):
         command = [
             each for word, done in zip(words, command, strict=True) for each in (sources if word == SOURCES else [done])
         ]
-        with tempfile.TemporaryFile() as output:
-            try:
-                code = await _run_to_end(command, env, output.fileno(), self.settings.timeout)
-            except TimeoutError:
-                raise FetchError(f"{command[0]} took over {format_duration(self.settings.timeout)}") from None
-            except OSError as error:
-                raise FetchError(f"cannot run {cause(error)}") from None
-            if code:
-                output.seek(max(0, output.seek(0, os.SEEK_END) - 500))
-                said = one_line(output.read().decode(errors="replace"))
-                kind = StoreDown if code == os.EX_TEMPFAIL else FetchError
-                raise kind(f"{command[0]} exited with {code}{': ' if said else ''}{said}")
-            output.seek(0)
-            return os.fsdecode(output.read()) if sources else ""
-
-
-async def _run_to_end(command: list[str], env: dict[str, str], output: int, timeout: float) -> int:
-    process = await asyncio.create_subprocess_exec(
-        *command, env=env, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-    )
-    try:
-        return await asyncio.wait_for(process.wait(), timeout)
-    finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+        return await output_of(command, self.settings.timeout, env)
