@@ -7,6 +7,7 @@ from typing import Any
 from samrm_bs.batch.library_server import serve
 
 _STAGE, _EVICT, _QUERY_PREPARE = 8, 256, 2
+_SMALL = 1 << 20
 
 
 class Calls:
@@ -40,8 +41,26 @@ class Calls:
         _checked(self._system(server).prepare(paths, _EVICT)[0])
 
     def copy(self, server: str, path: str, dest: str) -> None:
+        if not self._copied_in_one_read(f"{server}/{path}", dest):
+            self._copy_in_chunks(f"{server}/{path}", dest)
+
+    def _copied_in_one_read(self, url: str, dest: str) -> bool:
+        """Setting up a copy process takes longer than reading a small file."""
+        with self._client.File() as source:
+            _checked(source.open(url)[0])
+            status, facts = source.stat()
+            _checked(status)
+            if facts.size > _SMALL:
+                return False
+            status, content = source.read(0, facts.size)
+            _checked(status)
+        with open(dest, "wb") as copy:
+            copy.write(content)
+        return True
+
+    def _copy_in_chunks(self, url: str, dest: str) -> None:
         process = self._client.CopyProcess()
-        process.add_job(f"{server}/{path}", dest, force=True)
+        process.add_job(url, dest, force=True)
         _checked(process.prepare())
         status, results = process.run()
         _checked(results[0]["status"] if results else status)
