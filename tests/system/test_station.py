@@ -82,7 +82,9 @@ def test_a_stopped_personal_station_stays_stopped(lab):
     lab.files(2, "disk")
     (lab / "slow").touch()
     project = lab.submit("--each", lab.script("process", SLOWLY), "{}")["project"]
+    (station,) = lab.processes("station", "run")
     lab.run("samrm", "station", "stop")
+    until(lambda: station not in lab.processes())  # it gives up its lock a moment before it exits
     until(lambda: not lab.processes("agent"))
     assert not lab.processes("station", "run")
     (lab / "slow").unlink()
