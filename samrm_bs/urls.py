@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote, urlsplit
 
 from samrm_bs.errors import SamError
@@ -37,6 +38,10 @@ def split(source: str) -> tuple[str, str]:
     """Return the server and the path of a canonical URL."""
     scheme, _, address, path = [*source.split("/", 3), ""][:4]
     return f"{scheme}//{address}", "/" + path.lstrip("/")
+
+
+def paths(sources: Iterable[str]) -> list[str]:
+    return [split(source)[1] for source in sources]
 
 
 def is_below(source: str, root: str) -> bool:

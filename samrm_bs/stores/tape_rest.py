@@ -62,7 +62,7 @@ class TapeRestStore(HttpStore, Tape):
         terms: dict[str, object] = {"diskLifetime": f"PT{math.ceil(self.settings.pin)}S"}
         terms |= {"targetedMetadata": {name: {"activity": self.settings.activity}}} if self.settings.activity else {}
         try:
-            files = [{"path": path, **terms} for path in _paths(sources)]
+            files = [{"path": path, **terms} for path in urls.paths(sources)]
             return str((await self._call("POST", api / "stage", _Accepted, {"files": files})).request_id)
         except Refusal as error:
             # dCache said 403 for a request that is too large before it said 413. A 403 may also be for one file.
@@ -74,7 +74,7 @@ class TapeRestStore(HttpStore, Tape):
             progress = await self._call("GET", api / "stage" / request, _Progress)
         except Refusal as error:
             raise (Forgotten(str(error)) if error.status in (400, 404, 410) else StoreDown(str(error))) from None
-        asked = dict(zip(_paths(sources), sources, strict=True))
+        asked = dict(zip(urls.paths(sources), sources, strict=True))
         news: dict[str, FetchError | None] = {}
         for file in progress.files:
             if source := asked.get(re.sub("/+", "/", file.path)):
@@ -86,7 +86,7 @@ class TapeRestStore(HttpStore, Tape):
 
     async def unpin(self, request: str, sources: Sequence[str]) -> None:
         _, api = await self._discovered()
-        async with self.web.request("POST", api / "release" / request, {"paths": _paths(sources)}):
+        async with self.web.request("POST", api / "release" / request, {"paths": urls.paths(sources)}):
             pass
 
     async def _discovered(self) -> tuple[str, URL]:
@@ -109,7 +109,3 @@ class TapeRestStore(HttpStore, Tape):
                 return msgspec.json.decode(await response.read(), type=shape)
             except msgspec.DecodeError as error:
                 raise StoreDown(f"{url.origin()} does not speak the Tape REST API: {error}") from None
-
-
-def _paths(sources: Sequence[str]) -> list[str]:
-    return [urls.split(source)[1] for source in sources]

@@ -82,7 +82,7 @@ class XrootdStore(RemoteStore, Tape):
     async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
         found: dict[str, Facts | FetchError] = {}
         for some in in_calls(sources, INSPECTED_AT_ONCE):
-            for source, told in zip(some, await self._call(self._calls, "stat", paths=_paths(some)), strict=True):
+            for source, told in zip(some, await self._call(self._calls, "stat", paths=urls.paths(some)), strict=True):
                 if isinstance(told, str) and _is_outage(told):
                     raise StoreDown(f"{self._server}: {told}")
                 found[source] = FetchError(told) if isinstance(told, str) else Facts(told[0], str(told[1]))
@@ -92,10 +92,10 @@ class XrootdStore(RemoteStore, Tape):
         await self._call(self._copying, "copy", path=urls.split(source)[1], dest=dest)
 
     async def stage(self, sources: Sequence[str]) -> str:
-        return str(await self._call(self._calls, "stage", paths=_paths(sources)))
+        return str(await self._call(self._calls, "stage", paths=urls.paths(sources)))
 
     async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
-        asked = dict(zip(_paths(sources), sources, strict=True))
+        asked = dict(zip(urls.paths(sources), sources, strict=True))
         answers = await self._answers(request, list(asked))
         if answers is None:  # with no plug-in that we can read, opening a file waits for it
             return dict.fromkeys(sources)
@@ -135,7 +135,7 @@ class XrootdStore(RemoteStore, Tape):
 
     async def unpin(self, request: str, sources: Sequence[str]) -> None:
         if self.settings.evict:
-            await self._call(self._calls, "evict", paths=_paths(sources))
+            await self._call(self._calls, "evict", paths=urls.paths(sources))
 
     async def close(self) -> None:
         await super().close()
@@ -148,7 +148,3 @@ class XrootdStore(RemoteStore, Tape):
 
 def _is_outage(words: str) -> bool:
     return bool(re.search(_DOWN, words.partition("/")[0]))  # a file may be named "connections"
-
-
-def _paths(sources: Sequence[str]) -> list[str]:
-    return [urls.split(source)[1] for source in sources]
