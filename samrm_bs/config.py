@@ -114,6 +114,7 @@ class StoreSettings(Struct, kw_only=True):
     hints: str | None = None
     drives: Positive = 1
     readers: list[str] = []
+    priorities: dict[str, int | str] = {}  # by access mode
 
     @property
     def in_place(self) -> bool:

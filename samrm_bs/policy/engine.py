@@ -220,7 +220,7 @@ class Policy:
     def _project_added(self, event: m.ProjectAdded) -> None:
         priority, now = self.rules.modes.get(event.owner.mode, ModeRule()).priority, self.cache.now
         project = Project(event.project, event.max_jobs, event.proven, event.owner, priority, event.batch, now, now)
-        project.one_unit_per_job = event.one_unit_per_job
+        project.one_unit_per_job, project.is_patient = event.one_unit_per_job, event.is_patient
         if (cap := self.space.shares.bounds(event.owner.group).most) < math.inf:
             project.cache_cap = self._cache_caps.setdefault(event.owner.group, CacheCap(cap))
         if event.batch not in self.pools:

@@ -53,6 +53,8 @@ class Feeding:
             return "the project hands out no more files"
         if len(project.jobs) > project.max_jobs:
             return "the project's limit of jobs was lowered"
+        if project.is_patient:
+            return None if project.ready or project.wanted or project.coming else "no file is left"
         if job.has_worked and job.seconds_left is not None and job.seconds_left < 1.2 * project.slowest_seconds:
             return "too little wall time is left for another file"
         if project.ready and has_shared_inputs(project):
@@ -86,6 +88,9 @@ class Feeding:
         """Set `want`, the jobs that the project could keep busy, and `review_at`."""
         running, ready, now = len(project.jobs), len(project.ready), self._cache.now
         project.review_at = project.asking[0].asked_at + pool.restart_seconds if project.asking else None
+        if project.is_patient:
+            project.want, project.review_at = running, None
+            return
         if project.paused or not has_shared_inputs(project) or not (ready or project.coming):
             project.want = min(running, project.max_jobs)
             return

@@ -46,6 +46,7 @@ class ProjectAdded:
     owner: Owner = Owner()  # noqa: RUF009
     batch: str = ""  # projects of one batch system compete for its slots
     one_unit_per_job: bool = False
+    is_patient: bool = False  # nobody would replace its jobs, so they stay until no file is left
 
 
 @dataclass(slots=True)

@@ -164,6 +164,7 @@ class Project:
     waiting_since: float  # since when none of its units has been claimed, or none has been taken
     paused: bool = False
     one_unit_per_job: bool = False
+    is_patient: bool = False
     decisions: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=DECISIONS_KEPT))
 
     # Its units, and the cache

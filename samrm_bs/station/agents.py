@@ -42,7 +42,8 @@ def orders_for(books: Books, uid: int, cache_resources: set[str]) -> list[Order]
 
 
 def needs_agent(project: Project) -> bool:
-    return project.record.state != "paused" or bool(project.jobs or project.record.stand_in)
+    record = project.record
+    return record.has_batch_jobs and (record.state != "paused" or bool(project.jobs or record.stand_in))
 
 
 def user_needs_agent(books: Books, uid: int) -> bool:

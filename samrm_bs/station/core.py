@@ -29,7 +29,7 @@ class Station:
         }
         drives = {name: store.drives for name, store in config.stores.items()}
         self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes))
-        self.stager = Stager(self.stores, self.books.copies, ledger, self._fetch_ended)
+        self.stager = Stager(self.stores, self.books, self._fetch_ended)
         self.gates = {
             name: GateKeeper(self.books, name, self.settle)
             for name, batch in config.batch.items()
@@ -116,6 +116,9 @@ class Station:
         self._fetch_error = error or ""
         self.books.tell(m.FileStaged(key) if error is None else m.FileFailed(key))
         self.settle()
+
+    async def look_before_start(self, project: Project) -> None:
+        """Pins can lapse, so a staging store is asked again about the files that a new job will get."""
 
     async def keep_house(self) -> None:
         """Expire leases, and write out changes that no request has waited for."""

@@ -208,9 +208,11 @@ def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> 
     record = project.record
     project.in_policy = True
     shared, owner = facts_of(record.shared), owner_of(books.config, record)
-    books.tell(
-        m.ProjectAdded(record.id, record.terms.max_jobs, shared, record.proven, owner, record.batch, record.in_parts)
+    added = m.ProjectAdded(
+        record.id, record.terms.max_jobs, shared, record.proven, owner, record.batch, record.in_parts
     )
+    added.is_patient = not record.has_batch_jobs
+    books.tell(added)
     tell_terms(books, project)
     offer(books, project, units)
 

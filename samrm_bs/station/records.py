@@ -105,6 +105,11 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
         return self.state in ("complete", "failed", "cancelled")
 
     @property
+    def has_batch_jobs(self) -> bool:
+        """One that has none only pins its files, or has consumers that the user starts."""
+        return bool(self.batch)
+
+    @property
     def awaits_others(self) -> bool:
         """Such a project takes no gate, which those that it waits for may need. Its one job is held instead."""
         return self.is_dependent and not self.jobs_started

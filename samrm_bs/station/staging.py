@@ -1,26 +1,19 @@
 """Carry out the policy's fetches and evictions."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import re
-import secrets
-import shutil
-import stat
 import tempfile
-import threading
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from samrm_bs import checksums, urls
-from samrm_bs.errors import SamError, StationDown, cause, shown
-from samrm_bs.station import permissions
-from samrm_bs.station.copies import Copies
-from samrm_bs.station.ledger import Ledger
+from samrm_bs.errors import StationDown, cause, shown
+from samrm_bs.station.books import Books
+from samrm_bs.station.delivery import Delivery
 from samrm_bs.station.records import CopyRecord, FileRecord
 from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import DiskFull, FetchError, StoreDown
@@ -32,32 +25,22 @@ log = logging.getLogger(__name__)
 
 
 class Stager:
-    def __init__(
-        self, stores: Mapping[str, Store], copies: Copies, ledger: Ledger, ended: Callable[[str, str | None], None]
-    ) -> None:
+    def __init__(self, stores: Mapping[str, Store], books: Books, ended: Callable[[str, str | None], None]) -> None:
         """`ended` is told each fetched key, with the cause if it failed."""
         self.disk = Outage()  # of the cache itself
         self._stores = stores
-        self._copies = copies
-        self._ledger = ledger
+        self.delivery = Delivery(books.config, books.copies)
+        self._copies = books.copies
+        self._ledger = books.ledger
         self._ended = ended
-        self._incoming = f"{copies.root}/incoming"
         self._tasks: set[asyncio.Task[None]] = set()
         self._evictions: set[asyncio.Task[None]] = set()
         self._in_order = asyncio.Lock()  # a later batch must not overtake one that waits for evictions
-        self._folders = threading.Lock()
         self._online: Counter[str] = Counter()  # versions of one source in place share its pin
 
     def take_stock(self) -> list[FileRecord]:
         """Return the copies that a former run left whole, and clear away the rest."""
-        if any(not store.settings.in_place for store in self._stores.values()):
-            try:
-                os.makedirs(os.path.dirname(self._copies.root), exist_ok=True)
-                self._copies.make_folder(self._copies.root)
-                shutil.rmtree(self._incoming, ignore_errors=True)
-                self._copies.make_folder(self._incoming, 0o700)
-            except OSError as error:
-                raise SamError(f"cannot use the cache folder {cause(error)}") from None
+        self.delivery.open()
         whole = []
         for copy in self._ledger.load("copies", CopyRecord):
             store = self._stores.get(copy.file.store or "")
@@ -85,7 +68,7 @@ class Stager:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(store.close() for store in self._stores.values()))
-        shutil.rmtree(self._incoming, ignore_errors=True)
+        await self.delivery.close()
 
     def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -132,49 +115,21 @@ class Stager:
 
     def _has_room(self, size: int) -> bool:
         try:
-            with tempfile.TemporaryFile(dir=self._incoming) as trial:
+            with tempfile.TemporaryFile(dir=self.delivery.incoming) as trial:
                 os.posix_fallocate(trial.fileno(), 0, size or 1)
         except OSError as error:
             return not _FULL.search(str(error))
         return True
 
     async def _fetch_once(self, store: Store, file: FileRecord) -> None:
-        if store.settings.in_place:
-            await store.fetch(Request(file.source, None, file.volume, file.position))
-            return
-        temporary = f"{self._incoming}/{secrets.token_hex(8)}"
-        try:
-            os.makedirs(self._incoming, 0o700, exist_ok=True)  # a purge of the scratch disk may have taken it
-            await store.fetch(Request(file.source, temporary, file.volume, file.position))
-            await asyncio.to_thread(self._check_and_place, file, temporary)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(temporary)
-
-    def _check_and_place(self, file: FileRecord, temporary: str) -> None:
-        if not os.path.lexists(temporary):
-            raise FetchError("it reported success but wrote no file")
-        facts = os.lstat(temporary)
-        if not stat.S_ISREG(facts.st_mode) or not (
-            urls.is_url(file.source) or os.path.realpath(file.source) == file.source
-        ):
-            raise FetchError("a link has taken the file's place")
-        if facts.st_size != file.size:
-            raise FetchError(f"the copy has {facts.st_size} bytes, not {file.size}")
-        if facts.st_nlink == 1:  # a hard link shares its permissions with the source
-            permissions.make_private(temporary)
-        if file.checksum and (found := checksums.of_file(temporary, file.checksum.partition(":")[0])) != file.checksum:
-            raise FetchError(f"the copy has the checksum {found}, not {file.checksum}")
-        with open(temporary, "rb") as copy:
-            os.fsync(copy.fileno())
-        with self._folders:
-            self._copies.place(temporary, file.key)
+        request = Request(file.source, None, file.volume, file.position)
+        await (store.fetch(request) if store.settings.in_place else self.delivery.deliver(store, request, file))
 
     async def _evict(self, file: FileRecord) -> None:
         self._online[file.source] -= 1
         store = self._stores.get(file.store or "")
         try:
-            await asyncio.to_thread(self._remove, file.key)
+            await self.delivery.remove(file.key)
             if self._online[file.source] <= 0:
                 del self._online[file.source]
                 if store and store.settings.in_place:
@@ -182,8 +137,3 @@ class Stager:
         except (OSError, FetchError, StoreDown) as error:
             log.warning("%s could not be evicted: %s", shown(file.source), error)
         self._copies.erase_record(file.key)
-
-    def _remove(self, key: str) -> None:
-        self._copies.remove(key)
-        with self._folders:
-            self._copies.prune(key)

@@ -36,8 +36,9 @@ class WorkRoutes:
         ]
 
     async def join(self, request: web.Request) -> web.Response:
-        self._access.job(request)
+        project = self._access.job(request).project
         joining = await body(request, Joining)
+        await self._station.look_before_start(project)
         job = self._access.job(request)  # it may have ended while the body arrived
         refusal = leases.join(self._books, job, joining)
         self._station.settle()

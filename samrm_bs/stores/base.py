@@ -1,7 +1,6 @@
 """What the station asks of a store."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +8,7 @@ from samrm_bs.config import StoreSettings
 from samrm_bs.stores.errors import FetchError
 from samrm_bs.stores.hints import Hints
 from samrm_bs.stores.outage import Outage
+from samrm_bs.stores.recalls import Recalls
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,7 @@ class Request:
     dest: str | None  # None when the store brings files online in place
     volume: str | None
     position: int
+    priority: str = ""  # as `Store.priority` gave it
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +25,11 @@ class Facts:
     size: int
     stamp: str = ""  # changes when the file is rewritten
     checksum: str | None = None
+    volume: str | None = None
+    position: int = 0
 
 
-class Store(ABC):
+class Store:
     """Its calls raise FetchError for one file's trouble, and StoreDown for the whole store's."""
 
     Settings: ClassVar[type[StoreSettings]]
@@ -34,6 +37,7 @@ class Store(ABC):
     def __init__(self, settings: StoreSettings) -> None:
         self.settings = settings
         self.outage = Outage()
+        self.recalls: Recalls | None = None  # set by a store that stages many files a call
         self._hints = Hints(settings.hints) if settings.hints else None
 
     def locate(self, source: str) -> tuple[str, int] | None:
@@ -44,19 +48,50 @@ class Store(ABC):
         """Ask a store whose root is a URL about these files."""
         return {}
 
-    @abstractmethod
-    async def fetch(self, request: Request) -> None:
-        """Return once the file is online. Called for many files at once, in the best order to read them."""
+    async def online(self, sources: Sequence[str]) -> dict[str, bool]:
+        """Tell which files can be read with no recall, and leave out those of which that is unknown."""
+        return {}
 
-    def keep(self, source: str) -> None:  # noqa: B027
+    def priority(self, mode: str, level: int) -> str:
+        """Return the store's own priority for an access mode. `level` is 0 for modes with none, and counts up."""
+        return str(self.settings.priorities.get(mode, self.default_priority(level)))
+
+    def default_priority(self, level: int) -> int | str:
+        return ""
+
+    async def recall(self, request: Request) -> None:
+        """Return once the file is on the store's own disk. Called for many files at once, in reading order."""
+        if self.recalls:
+            await self.recalls.bring(request.source, request.priority)
+
+    async def copy(self, request: Request) -> None:
+        """Write a recalled file to `request.dest`. Called like `recall`, but perhaps on another host."""
+        raise FetchError("it brings files online in place, and copies none")
+
+    async def fetch(self, request: Request, copy: Callable[[Request], Awaitable[None]] | None = None) -> None:
+        """What the station calls. A file that has no `dest` stays pinned until `release`."""
+        await self.recall(request)
+        if request.dest is not None:
+            try:
+                await (copy or self.copy)(request)
+            finally:
+                await self.release(request.source)
+
+    def keep(self, source: str) -> None:
         """Go on pinning a file that was brought online in place before the station's restart."""
+        if self.recalls:
+            self.recalls.ask_for(source)
 
-    async def release(self, source: str) -> None:  # noqa: B027
-        """Let go of a file that was brought online in place."""
+    async def release(self, source: str) -> None:
+        """Let go of a recalled file, or of a recall that is no longer wanted."""
+        if self.recalls:
+            self.recalls.let_go(source)
 
-    async def close(self) -> None:  # noqa: B027
+    async def close(self) -> None:
         """The station stops."""
+        if self.recalls:
+            await self.recalls.close()
 
     def counters(self) -> dict[str, int]:
         """Return what the store itself has counted, for `samrm status`."""
-        return {}
+        return {"bulk calls": self.recalls.calls} if self.recalls else {}

@@ -55,41 +55,31 @@ class CommandStore(Store, Tape):
 
     def __init__(self, settings: CommandSettings) -> None:
         super().__init__(settings)
-        self._recalls = Recalls(self, settings, self.outage) if settings.takes_lists else None
+        self.recalls = Recalls(self, settings, self.outage) if settings.takes_lists else None
         # A tape is read by one command at a time, so that its files are read in order.
         self._turns: dict[str | None, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
         self._turns[None] = asyncio.Semaphore(settings.transfers)
 
-    async def fetch(self, request: Request) -> None:
-        if self._recalls:
-            await self._recalls.bring(request.source)
-        if self._recalls and request.dest is None:
-            return
-        try:
-            async with self._turns[None if self._recalls else request.volume]:
-                await self.outage.ride(lambda: self._run(self.settings.fetch or self.settings.stage or [], request))
-        finally:
-            if self._recalls:
-                self._recalls.let_go(request.source)
+    async def recall(self, request: Request) -> None:
+        if self.recalls or not self.settings.stage:
+            await super().recall(request)
+        else:
+            await self._in_turn(self.settings.stage, request)
 
-    def keep(self, source: str) -> None:
-        if self._recalls:
-            self._recalls.ask_for(source)
+    async def copy(self, request: Request) -> None:
+        await self._in_turn(self.settings.fetch or [], request)
+
+    async def _in_turn(self, command: list[str], request: Request) -> None:
+        async with self._turns[None if self.recalls else request.volume]:
+            await self.outage.ride(lambda: self._run(command, request))
 
     async def release(self, source: str) -> None:
-        if self._recalls:
-            self._recalls.let_go(source)
-        elif self.settings.release:
+        if self.recalls or not self.settings.release:
+            await super().release(source)
+        else:
             await self._run(self.settings.release, Request(source, None, None, 0))
 
-    async def close(self) -> None:
-        if self._recalls:
-            await self._recalls.close()
-
-    def counters(self) -> dict[str, int]:
-        return {"bulk calls": self._recalls.calls} if self._recalls else {}
-
-    async def stage(self, sources: Sequence[str]) -> str:
+    async def stage(self, sources: Sequence[str], priority: str) -> str:
         await self._run(self.settings.stage or [], sources=sources)
         return ""
 

@@ -82,7 +82,11 @@ class EmulatedStore(Store):
             self._positions[volume] = {path: position for position, path in enumerate(paths)}
         return volume, self._positions[volume].get(source, 0)
 
-    async def fetch(self, request: Request) -> None:
+    async def recall(self, request: Request) -> None:
+        if request.dest is None:
+            await self.copy(request)
+
+    async def copy(self, request: Request) -> None:
         volume, position = self._place(request.source)
         done = asyncio.get_running_loop().create_future()
         bisect.insort(self._queues.setdefault(volume, []), (position, next(self._serial), request, done))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from samrm_bs import hsm
 from samrm_bs.quantities import Duration
-from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.base import Store
 from samrm_bs.stores.errors import FetchError
 from samrm_bs.stores.recalls import Recalls, RecallSettings, Tape
 from samrm_bs.stores.running import output_of
@@ -27,21 +27,9 @@ class HsmStore(Store, Tape):
     def __init__(self, settings: HsmSettings) -> None:
         super().__init__(settings)
         self._system = hsm.SYSTEMS[settings.system]
-        self._recalls = Recalls(self, settings, self.outage)
+        self.recalls = Recalls(self, settings, self.outage)
 
-    async def fetch(self, request: Request) -> None:
-        await self._recalls.bring(request.source)
-
-    async def release(self, source: str) -> None:
-        self._recalls.let_go(source)
-
-    async def close(self) -> None:
-        await self._recalls.close()
-
-    def counters(self) -> dict[str, int]:
-        return {"bulk calls": self._recalls.calls}
-
-    async def stage(self, sources: Sequence[str]) -> str:
+    async def stage(self, sources: Sequence[str], priority: str) -> str:
         settled = await self.query("", sources)
         if offline := [source for source in sources if source not in settled]:
             await output_of([*self._system.restore, *offline], self.settings.timeout)

@@ -48,7 +48,7 @@ class HttpStore(RemoteStore):
             stamp = "".join(response.headers.get(name, "") for name in ("ETag", "Last-Modified"))
             return Facts(response.content_length, stamp, digest and f"adler32:{digest[1].lower().zfill(8)}")
 
-    async def copy(self, source: str, dest: str) -> None:
+    async def download(self, source: str, dest: str) -> None:
         async with self.web.request("GET", address_of(source)) as response:
             with open(dest, "wb") as file:
                 blocks, size = [], 0

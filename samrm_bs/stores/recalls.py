@@ -48,7 +48,7 @@ class Tape(ABC):
     pins_by_request = False  # if so, a release leaves the pins of other requests alone
 
     @abstractmethod
-    async def stage(self, sources: Sequence[str]) -> str:
+    async def stage(self, sources: Sequence[str], priority: str) -> str:
         """Return the request's id."""
 
     @abstractmethod
@@ -68,24 +68,24 @@ class Recalls:
         self._most = settings.batch
         self._renew_after = pin_seconds and pin_seconds / 3
         self._waiters: dict[str, asyncio.Future[None]] = {}
-        self._unsent: dict[str, None] = {}
+        self._unsent: dict[str, str] = {}  # with their priorities
         self._pins: dict[str, tuple[str, float]] = {}  # the request that holds each file, and when it was made
         self._to_unpin: dict[str, str] = {}
         self._open = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_gathering = self._is_renewing = False
 
-    async def bring(self, source: str) -> None:
+    async def bring(self, source: str, priority: str = "") -> None:
         """Return when the file is online. It stays pinned until `let_go`."""
-        await asyncio.shield(self.ask_for(source))
+        await asyncio.shield(self.ask_for(source, priority))
 
-    def ask_for(self, source: str) -> asyncio.Future[None]:
+    def ask_for(self, source: str, priority: str = "") -> asyncio.Future[None]:
         if not self._tape.pins_by_request:
             self._to_unpin.pop(source, None)
         if source not in self._waiters:
             waiter = self._waiters[source] = asyncio.get_running_loop().create_future()
             waiter.add_done_callback(asyncio.Future.exception)  # nobody may be waiting any more
-            self._unsent[source] = None
+            self._unsent[source] = priority
             self._gather()
         return self._waiters[source]
 
@@ -118,26 +118,28 @@ class Recalls:
             await asyncio.sleep(FIRST_POLL)
             waited += FIRST_POLL
         self._is_gathering = False
-        unsent, to_unpin, self._unsent, self._to_unpin = iter(self._unsent), self._to_unpin, {}, {}
-        while sources := list(islice(unsent, self._most)):
-            self._open += 1
-            self._start(self._recall(sources))
+        unsent, to_unpin, self._unsent, self._to_unpin = self._unsent, self._to_unpin, {}, {}
+        for priority in dict.fromkeys(unsent.values()):
+            alike = (source for source in unsent if unsent[source] == priority)
+            while sources := list(islice(alike, self._most)):
+                self._open += 1
+                self._start(self._recall(sources, priority))
         await self._unpin(to_unpin)
 
     def _patience(self) -> float:
         return min(self._open * GATHERING_FOR_EACH_OPEN, LONGEST_GATHERING)
 
-    async def _recall(self, sources: list[str]) -> None:
+    async def _recall(self, sources: list[str], priority: str) -> None:
         try:
-            await self._follow(sources, self._outage.up_time() + self._settings.deadline)
+            await self._follow(sources, priority, self._outage.up_time() + self._settings.deadline)
         except Exception as error:  # no file may be left in limbo
             self._settle(dict.fromkeys(sources, error))
         finally:
             self._open -= 1
 
-    async def _follow(self, sources: list[str], deadline: float) -> None:
+    async def _follow(self, sources: list[str], priority: str, deadline: float) -> None:
         if len(sources) > self._most:
-            await self._in_halves(sources, deadline)
+            await self._in_halves(sources, priority, deadline)
             return
         pending, request, gap = dict.fromkeys(sources), None, FIRST_POLL
         began = repeat_at = self._outage.up_time()
@@ -147,7 +149,7 @@ class Recalls:
                 return
             try:
                 if request is None:
-                    request = await self._stage(list(pending))
+                    request = await self._stage(list(pending), priority)
                     repeat_at = now + max(FIRST_REPEAT, now - began)
                 self.calls += 1
                 news = await self._outage.ride(partial(self._tape.query, request, list(pending)))
@@ -163,7 +165,7 @@ class Recalls:
                 if len(pending) == 1:
                     self._settle(dict.fromkeys(pending, error))
                 else:
-                    await self._in_halves(list(pending), deadline)
+                    await self._in_halves(list(pending), priority, deadline)
                 return
             news = {source: outcome for source, outcome in news.items() if source in pending}
             pending = {source: None for source in pending if source not in news}
@@ -172,15 +174,15 @@ class Recalls:
                 gap = min(gap * (1 if news else 1.5), self._settings.poll)
                 await asyncio.sleep(gap)
 
-    async def _in_halves(self, sources: list[str], deadline: float) -> None:
+    async def _in_halves(self, sources: list[str], priority: str, deadline: float) -> None:
         middle = len(sources) // 2
-        await asyncio.gather(self._follow(sources[:middle], deadline), self._follow(sources[middle:], deadline))
+        await asyncio.gather(*(self._follow(half, priority, deadline) for half in (sources[:middle], sources[middle:])))
 
-    async def _stage(self, sources: list[str]) -> str:
+    async def _stage(self, sources: list[str], priority: str = "") -> str:
         self.calls += 1
         limit = self._settings.deadline  # a command may return only when every file is online
         try:
-            request = await self._outage.ride(lambda: asyncio.wait_for(self._tape.stage(sources), limit))
+            request = await self._outage.ride(lambda: asyncio.wait_for(self._tape.stage(sources, priority), limit))
         except TimeoutError:
             raise _Late(limit) from None
         now = asyncio.get_running_loop().time()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from samrm_bs import urls
@@ -10,7 +10,7 @@ from samrm_bs.config import Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import FetchError, StoreDown
-from samrm_bs.stores.recalls import Recalls, RecallSettings
+from samrm_bs.stores.recalls import RecallSettings
 
 
 class RemoteSettings(RecallSettings, kw_only=True):
@@ -33,32 +33,27 @@ class RemoteSettings(RecallSettings, kw_only=True):
         return self.stream
 
 
-class RemoteStore(Store):
+class RemoteStore(Store, ABC):
     settings: RemoteSettings
 
     def __init__(self, settings: RemoteSettings) -> None:
         super().__init__(settings)
-        self.recalls: Recalls | None = None  # if there is tape behind it
         self._transfers = asyncio.Semaphore(settings.transfers)
         self._copies = 0
 
     @abstractmethod
-    async def copy(self, source: str, dest: str) -> None: ...
+    async def download(self, source: str, dest: str) -> None: ...
 
-    async def fetch(self, request: Request) -> None:
-        if self.recalls:
-            await self.recalls.bring(request.source)
-        if (dest := request.dest) is None:
-            if not self.recalls:
-                await self._require(request.source)
-            return
-        try:
-            async with self._transfers:
-                deadline = time.monotonic() + self.settings.deadline
-                await self.outage.ride(lambda: self._copy_by(deadline, request.source, dest))
-            self._copies += 1
-        finally:
-            await self.release(request.source)
+    async def recall(self, request: Request) -> None:
+        await super().recall(request)
+        if request.dest is None and not self.recalls:
+            await self._require(request.source)
+
+    async def copy(self, request: Request) -> None:
+        async with self._transfers:
+            deadline = time.monotonic() + self.settings.deadline
+            await self.outage.ride(lambda: self._copy_by(deadline, request.source, request.dest or ""))
+        self._copies += 1
 
     async def _require(self, source: str) -> None:
         async with self._transfers:
@@ -69,24 +64,12 @@ class RemoteStore(Store):
     async def _copy_by(self, deadline: float, source: str, dest: str) -> None:
         """Until the deadline a broken copy is an outage, since a server may answer while its pools are down."""
         try:
-            await self.copy(source, dest)
+            await self.download(source, dest)
         except StoreDown as error:
             if time.monotonic() < deadline:
                 raise
             await self.inspect([self.settings.root])  # raises if the whole store is down
             raise FetchError(str(error)) from None
 
-    def keep(self, source: str) -> None:
-        if self.recalls:
-            self.recalls.ask_for(source)
-
-    async def release(self, source: str) -> None:
-        if self.recalls:
-            self.recalls.let_go(source)
-
-    async def close(self) -> None:
-        if self.recalls:
-            await self.recalls.close()
-
     def counters(self) -> dict[str, int]:
-        return {"reads": self._copies} | ({"bulk calls": self.recalls.calls} if self.recalls else {})
+        return {"reads": self._copies} | super().counters()

@@ -57,7 +57,7 @@ class TapeRestStore(HttpStore, Tape):
         self.recalls = Recalls(self, settings, self.outage, settings.pin)
         self._site: tuple[str, URL] | None = None
 
-    async def stage(self, sources: Sequence[str]) -> str:
+    async def stage(self, sources: Sequence[str], priority: str) -> str:
         name, api = await self._discovered()
         terms: dict[str, object] = {"diskLifetime": f"PT{math.ceil(self.settings.pin)}S"}
         terms |= {"targetedMetadata": {name: {"activity": self.settings.activity}}} if self.settings.activity else {}

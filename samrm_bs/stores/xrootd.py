@@ -88,10 +88,10 @@ class XrootdStore(RemoteStore, Tape):
                 found[source] = FetchError(told) if isinstance(told, str) else Facts(told[0], str(told[1]))
         return found
 
-    async def copy(self, source: str, dest: str) -> None:
+    async def download(self, source: str, dest: str) -> None:
         await self._call(self._copying, "copy", path=urls.split(source)[1], dest=dest)
 
-    async def stage(self, sources: Sequence[str]) -> str:
+    async def stage(self, sources: Sequence[str], priority: str) -> str:
         return str(await self._call(self._calls, "stage", paths=urls.paths(sources)))
 
     async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:

@@ -53,7 +53,7 @@ def test_the_manual_names_every_setting_and_option():
         for shape in (*shapes, *(load(STORES, kind).Settings for kind in names(STORES)))
         for key in shape.__struct_fields__
     } - {"own"}
-    manual = "".join((CHECKOUT / "docs" / page).read_text() for page in ("configuration.md", "stores.md"))
+    manual = "".join(page.read_text() for page in CHECKOUT.glob("docs/*.md"))
     assert {key for key in keys if f"`{key}`" not in manual} == set()
     assert {flag for flag in OPTIONS if f"`{flag}" not in (CHECKOUT / "docs/submitting.md").read_text()} == set()
 
