@@ -2,14 +2,33 @@
 
 import heapq
 import itertools
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from samrm_bs.policy.messages import Action, Evict, FileFacts, Forget
-from samrm_bs.policy.model import SHARED, Backlog, File, FileState, Project, Store, Unit, UnitState, Volume
+from samrm_bs.policy.model import (
+    SHARED,
+    Backlog,
+    Disk,
+    File,
+    FileState,
+    Project,
+    Shortage,
+    Store,
+    Unit,
+    UnitState,
+    Volume,
+)
+from samrm_bs.policy.rules import Rules
 
 _CLAIMING = (UnitState.COMING, UnitState.READY, UnitState.LEASED)
 _IN_FLIGHT = (FileState.RESERVED, FileState.REQUESTED)
+
+
+def sizes_by_disk(files: Iterable[File]) -> dict[Disk, int]:
+    sizes: dict[Disk, int] = {}
+    for file in files:
+        sizes[file.disk] = sizes.get(file.disk, 0) + file.size
+    return sizes
 
 
 class Cache:
@@ -18,30 +37,26 @@ class Cache:
     So one read serves every project, and a unit that is only partly on disk never blocks eviction.
     """
 
-    def __init__(self, capacity: int, drives: Mapping[str, int], actions: list[Action]) -> None:
-        self.capacity = capacity
-        self.stores = {name: Store(name, count) for name, count in drives.items()}
+    def __init__(self, rules: Rules, actions: list[Action]) -> None:
+        self.own = Disk(None, rules.cache_bytes)
+        staging = {name: Disk(name, capacity) for name, capacity in rules.own_bytes.items()}
+        self.disks = [self.own, *staging.values()]
+        self.stores = {name: Store(name, count, staging.get(name, self.own)) for name, count in rules.drives.items()}
+        for store in self.stores.values():
+            store.disk.stores.append(store)
         self.files: dict[str, File] = {}
-        self.used = 0
-        self.spare: OrderedDict[File, None] = OrderedDict()  # on disk and unclaimed, oldest first
-        self.spare_but_wanted: OrderedDict[File, None] = OrderedDict()  # as by a paused project; these go last
-        self.spare_bytes = 0
         self.has_news = False  # of shared inputs, or of units that want space
         self.touched: dict[Project, None] = {}
         self.now = 0.0
         self._actions = actions
         self._serial = itertools.count()
 
-    @property
-    def room(self) -> int:
-        return self.capacity - self.used + self.spare_bytes
-
     def file(self, facts: FileFacts) -> File:
         if facts.key not in self.files:
             store = self.stores[facts.store]
             if facts.volume not in store.volumes:
                 store.volumes[facts.volume] = Volume(store, facts.volume)
-            self.files[facts.key] = File(facts.key, facts.size, store.volumes[facts.volume], facts.position)
+            self.files[facts.key] = File(facts.key, facts.size, store.volumes[facts.volume], facts.position, store.disk)
         return self.files[facts.key]
 
     def new_unit(self, project: Project, index: int, facts: Iterable[FileFacts]) -> Unit:
@@ -58,8 +73,8 @@ class Cache:
             file.units.remove(unit)
         self.move(unit, UnitState.ASIDE)
         for file in unit.files:
-            if not file.units and file in self.spare_but_wanted:
-                self.spare[file] = self.spare_but_wanted.pop(file)
+            if not file.units and file in file.disk.spare_but_wanted:
+                file.disk.spare[file] = file.disk.spare_but_wanted.pop(file)
             self._forget_if_unused(file)
 
     def queue(self, unit: Unit) -> None:
@@ -69,25 +84,34 @@ class Cache:
         else:
             self.move(unit, UnitState.COMING if unit.missing else UnitState.READY)
 
-    def cost(self, unit: Unit) -> int:
-        """Return the room that reserving this unit would take."""
-        return sum(file.size for file in unit.files if file.state is FileState.ABSENT or self._is_spare(file))
+    def shortage(self, unit: Unit, home: Disk, burst: int = 0) -> Shortage | None:
+        """Return what keeps the unit from being reserved. On `home` there must be room for `burst` at least."""
+        costs = {home: 0}
+        for file in unit.files:
+            if file.state is FileState.ABSENT or self._is_spare(file):
+                costs[file.disk] = costs.get(file.disk, 0) + file.size
+        costs[home] = max(costs[home], burst)
+        for disk, cost in costs.items():
+            if cost > disk.room:
+                return Shortage(disk, cost)
+        return None
 
     def reserve(self, unit: Unit) -> None:
-        """Give space to all files of a unit whose cost is within the room."""
+        """Give space to all files of a unit that has no shortage."""
         absent = [file for file in unit.files if file.state is FileState.ABSENT]
         self._claim(unit.files, 1)
-        self.make_space(sum(file.size for file in absent))
+        for disk, size in sizes_by_disk(absent).items():
+            self.make_space(disk, size)
         for file in absent:
             file.volume.reserved.append(file)
             file.volume.store.needing_drive[file.volume] = None
             self.set_state(file, FileState.RESERVED)
         self._claim(unit.files, -1)
 
-    def make_space(self, size: int) -> None:
-        while self.used + size > self.capacity and (self.spare or self.spare_but_wanted):
-            victim = next(iter(self.spare or self.spare_but_wanted))
-            reason = "no project wants it" if self.spare else "no project can use it soon"
+    def make_space(self, disk: Disk, size: int) -> None:
+        while disk.used + size > disk.capacity and (disk.spare or disk.spare_but_wanted):
+            victim = next(iter(disk.spare or disk.spare_but_wanted))
+            reason = "no project wants it" if disk.spare else "no project can use it soon"
             self._actions.append(Evict(victim.key, reason))
             for unit in victim.units:
                 unit.project.record(self.now, f"a file of it was evicted: {reason}")
@@ -98,7 +122,7 @@ class Cache:
         absent = (state is FileState.ABSENT) - (was is FileState.ABSENT)
         missing = (was is FileState.PRESENT) - (state is FileState.PRESENT)
         pending = (state in _IN_FLIGHT) - (was in _IN_FLIGHT)
-        self.used -= absent * file.size
+        file.disk.used -= absent * file.size
         file.volume.pending_files += pending
         file.volume.pending_bytes += pending * file.size
         self._sort_spare(file)
@@ -124,7 +148,9 @@ class Cache:
             self._claim(unit.files, change)
             if change > 0:
                 unit.charge = sum(file.size / len(file.units) for file in unit.files)
-            project.charged_bytes += change * unit.charge
+            if unit.files:
+                disk = unit.files[0].disk
+                project.charged[disk] = project.charged.get(disk, 0.0) + change * unit.charge
             if project.cache_cap:
                 project.cache_cap.held += change * unit.charge
                 project.cache_cap.units += change * (unit.index != SHARED)
@@ -185,18 +211,19 @@ class Cache:
             if file.claims == (change > 0):
                 self._sort_spare(file)
 
-    def _is_spare(self, file: File) -> bool:
-        return file in self.spare or file in self.spare_but_wanted
+    @staticmethod
+    def _is_spare(file: File) -> bool:
+        return file in file.disk.spare or file in file.disk.spare_but_wanted
 
     def _sort_spare(self, file: File) -> None:
-        is_spare = file.state is FileState.PRESENT and not file.claims
+        disk, is_spare = file.disk, file.state is FileState.PRESENT and not file.claims
         if is_spare == self._is_spare(file):
             return
         if is_spare:
-            (self.spare_but_wanted if file.units else self.spare)[file] = None
+            (disk.spare_but_wanted if file.units else disk.spare)[file] = None
         else:
-            del (self.spare if file in self.spare else self.spare_but_wanted)[file]
-        self.spare_bytes += file.size if is_spare else -file.size
+            del (disk.spare if file in disk.spare else disk.spare_but_wanted)[file]
+        disk.spare_bytes += file.size if is_spare else -file.size
 
     def _forget_if_unused(self, file: File) -> None:
         if file.state is FileState.ABSENT and not file.units:

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.model import Project, Store, Volume
 from samrm_bs.policy.outlook import Outlook, next_wanted, visit_seconds
 from samrm_bs.policy.rules import Rules
@@ -53,11 +52,10 @@ class Choice(NamedTuple):
 class Chooser:
     """Decides for the drives of one store."""
 
-    def __init__(self, store: Store, cache: Cache, rules: Rules) -> None:
+    def __init__(self, store: Store, rules: Rules) -> None:
         self.store = store
         self.shares = Shares(rules, "drives")
         self.outlook = Outlook()
-        self._cache = cache
         self._lines: dict[Account, list[Project]] = {}
         self._longest: list[Volume] = []
 
@@ -150,7 +148,7 @@ class Chooser:
             for candidate, brings in zip(able, work, strict=True):
                 if work[0] < min(usual, 1) and brings >= max(usual, CLEARLY * work[0]):
                     return candidate, "the slots are running out of work, and its files give them much"
-        elif outlook.drives_are_critical and self._room_to_be() < FILLING_BELOW * self._cache.capacity:
+        elif outlook.drives_are_critical and self._room_to_be() < FILLING_BELOW * self.store.disk.capacity:
             for candidate, brings in zip(able, work, strict=True):
                 if (work[0] > 1 or is_unmeasured) and brings <= min(usual, work[0] / CLEARLY):
                     return candidate, "the cache is filling, and its files leave it soon"
@@ -162,7 +160,7 @@ class Chooser:
             max((volume.backlog[p].size for p in volume.serving if p in volume.backlog), default=0)
             for volume in self.store.open
         )
-        return self._cache.room - sum(planned) / 2
+        return self.store.disk.room - sum(planned) / 2
 
     def _critical_volume(self, line: list[Project]) -> Volume | None:
         """Only one drive can read a tape, so a long one must not be left to the end."""
@@ -177,7 +175,7 @@ class Chooser:
         """Return `first`, and the projects that are served in the same pass because another mount would cost more."""
         # Riders save drive time, but take cache from the projects that are ahead of them.
         scarcity = min(1.0, 2.5 * self.outlook.longest_drive_seconds / max(self.outlook.slot_seconds, 1e-9))
-        mounts = RIDE_WHEN_SCARCE * scarcity + RIDE_WHEN_EMPTY * self._cache.room / max(self._cache.capacity, 1)
+        mounts = RIDE_WHEN_SCARCE * scarcity + RIDE_WHEN_EMPTY * self.store.disk.room / max(self.store.disk.capacity, 1)
         limit = mounts * self.store.mount_seconds.value if volume.name else 0.0
         first_file = next_wanted(first, volume)[-1].first
         sharers = {unit.project for unit in first_file.units} if first_file else set()

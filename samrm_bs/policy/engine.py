@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from samrm_bs.policy import messages as m
-from samrm_bs.policy.cache import Cache
+from samrm_bs.policy.cache import Cache, sizes_by_disk
 from samrm_bs.policy.feeding import Feeding
 from samrm_bs.policy.model import SHARED, Average, CacheCap, File, FileState, Job, Project, Unit, UnitState
 from samrm_bs.policy.outlook import Outlook, survey
@@ -28,12 +28,12 @@ class Policy:
     def __init__(self, rules: Rules) -> None:
         self._actions: list[m.Action] = []
         self.rules = rules
-        self.cache = Cache(rules.cache_bytes, rules.drives, self._actions)
+        self.cache = Cache(rules, self._actions)
         self.projects: dict[int, Project] = {}
         self.pools: dict[str, Pool] = {}
         self.outlook = Outlook()
         self.recall = Recall(self.cache, rules, self._actions)
-        self.space = Space(self.cache, rules, self.recall)
+        self.spaces = [Space(disk, self.cache, rules, self.recall) for disk in self.cache.disks]
         self.wake_at: float | None = None  # call handle() by then, even if nothing has happened
         self._jobs: dict[int, Job] = {}
         self._feeding = Feeding(self.cache, self._actions)
@@ -45,7 +45,7 @@ class Policy:
         self._last_event_at = 0.0
         self._events_since_review = 0
         self._has_news = False
-        self._with_shared_inputs = 0
+        self._with_standing = 0
 
     def handle(self, now: float, events: Iterable[m.Event] = ()) -> list[m.Action]:
         self.cache.now = now
@@ -70,7 +70,7 @@ class Policy:
             self._review()
         while True:
             self.recall.plan()
-            self._feeding.cache_is_full = self.recall.needed_room is not None
+            self._feeding.cache_is_full = bool(self.recall.shortages)
             self._feed_touched()
             is_affordable = self._events_since_review >= EVENTS_PER_PROJECT * (len(self.projects) - FEW_PROJECTS)
             if not ((self._has_news or cache.has_news) and is_affordable):
@@ -108,14 +108,19 @@ class Policy:
     def _review(self) -> None:
         cache, projects = self.cache, self.projects.values()
         seconds = 0.0 if self._reviewed_at is None else cache.now - self._reviewed_at
-        cache.make_space(0)
+        for disk in cache.disks:
+            cache.make_space(disk, 0)
         self._update_entries()
         self._measure_flows(seconds)
         self.outlook = outlook = survey(cache, projects, self.pools, self.outlook, seconds)
-        self.space.review(projects, self.pools, seconds, outlook.patience)
+        for project in projects:
+            project.over_cache_share = False
+        for space in self.spaces:
+            space.review(projects, self.pools, seconds, outlook.patience)
         for chooser in self.recall.choosers.values():
             chooser.review(projects, outlook, seconds)
-        self.space.serve_out_of_turn(projects, outlook.patience)
+        for space in self.spaces:
+            space.serve_out_of_turn(projects, outlook.patience)
         self.recall.look_again()
         for pool in self.pools.values():
             for project in pool.projects:
@@ -152,13 +157,13 @@ class Policy:
                 self._set_queued(project.units.values(), queued)
 
     def _is_sure_to_fit(self, project: Project) -> bool:
-        """Shared inputs stay to the end, so too many of them would leave every project stuck."""
-        if not project.shared_bytes and not project.largest_unit:
-            return True
-        if not self._with_shared_inputs:
-            return project.largest_unit <= self.cache.capacity
-        inside = [project, *(other for other in self.projects.values() if other.entered)]
-        return sum(p.shared_bytes for p in inside) + max(p.largest_unit for p in inside) <= self.cache.capacity
+        """Shared inputs and pins stay to the end, so too many of them would leave every project stuck."""
+        others = [other for other in self.projects.values() if other.entered] if self._with_standing else []
+        return all(
+            sum(p.standing[disk] for p in [project, *others]) + max(p.largest[disk] for p in [project, *others])
+            <= disk.capacity
+            for disk in project.standing + project.largest
+        )
 
     def _set_queued(self, units: Iterable[Unit], queued: bool) -> None:
         for unit in units:
@@ -202,6 +207,11 @@ class Policy:
                 self._project_added(event)
             case m.UnitsAdded():
                 self._units_added(self.projects[event.project], event.units)
+            case m.UnitsWithdrawn():
+                for index in event.indexes:
+                    self._give_up(self.projects[event.project].units[index])
+            case m.CacheResized():
+                self.cache.own.capacity, self._review_at = event.capacity, self.cache.now
             case m.ProjectChanged():
                 project = self.projects[event.project]
                 project.max_jobs, project.paused = event.max_jobs, event.paused
@@ -210,7 +220,7 @@ class Policy:
             case m.ProjectRemoved():
                 project = self.projects.pop(event.project)
                 del self.pools[project.batch].projects[project]
-                self._with_shared_inputs -= project.shared is not None
+                self._with_standing -= project.shared is not None or project.only_pins
                 self._has_news = True
                 for unit in [*project.units.values(), *([project.shared] if project.shared else [])]:
                     self.cache.drop_unit(unit)
@@ -221,26 +231,38 @@ class Policy:
         priority, now = self.rules.modes.get(event.owner.mode, ModeRule()).priority, self.cache.now
         project = Project(event.project, event.max_jobs, event.proven, event.owner, priority, event.batch, now, now)
         project.one_unit_per_job, project.is_patient = event.one_unit_per_job, event.is_patient
-        if (cap := self.space.shares.bounds(event.owner.group).most) < math.inf:
+        if (cap := self.spaces[0].shares.bounds(event.owner.group).most) < math.inf:
             project.cache_cap = self._cache_caps.setdefault(event.owner.group, CacheCap(cap))
         if event.batch not in self.pools:
             self.pools[event.batch] = Pool(self.rules)
         self.pools[event.batch].projects[project] = None
-        self._with_shared_inputs += bool(event.shared)
+        project.only_pins = event.only_pins
+        self._with_standing += bool(event.shared) or event.only_pins
         self._has_news = True
         if priority:
             self._review_at = now
         if event.shared:
             project.shared = self.cache.new_unit(project, SHARED, event.shared)
-            project.shared_bytes = project.shared.size
+            project.standing.update(sizes_by_disk(project.shared.files))
         self.projects[project.id] = project
 
     def _units_added(self, project: Project, units: Iterable[m.UnitFacts]) -> None:
         for facts in units:
             unit = project.units[facts.index] = self.cache.new_unit(project, facts.index, facts.files)
             project.largest_unit = max(project.largest_unit, unit.size)
+            for disk, size in sizes_by_disk(unit.files).items():
+                if project.only_pins:
+                    project.standing[disk] += size
+                elif size >= project.largest.get(disk, 0):
+                    project.largest[disk] = size
             self._put_back(unit, project.queued)
         project.tail_until = 0.0
+
+    def _give_up(self, unit: Unit) -> None:
+        project = unit.project
+        if project.only_pins:
+            project.standing.subtract(sizes_by_disk(unit.files))
+        self.cache.drop_unit(project.units.pop(unit.index))
 
     def _file_failed(self, file: File) -> None:
         self.recall.file_ended(file, staged=False)
@@ -252,7 +274,7 @@ class Policy:
             if unit is project.shared:
                 project.paused = self._has_news = True
             else:
-                self.cache.drop_unit(project.units.pop(unit.index))
+                self._give_up(unit)
 
     def _job_started(self, event: m.JobStarted) -> None:
         project = self.projects[event.project]

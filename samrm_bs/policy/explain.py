@@ -11,12 +11,14 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
     project = policy.projects[project_id]
     lines = []
     if project.ready:
-        lines.append(f"On disk and ready for a job: {counted(len(project.ready), noun)}.")
+        lines.append(
+            f"On disk and {'pinned' if project.only_pins else 'ready for a job'}: {counted(len(project.ready), noun)}."
+        )
     if project.paused:
         return lines
     if not project.entered:
-        return [f"It needs {format_size(project.shared_bytes + project.largest_unit)} of cache at once, and waits "
-                "for projects whose --with inputs fill that space."]  # fmt: skip
+        need = format_size(project.standing.total() + project.largest.total())
+        return [f"It needs {need} of cache at once, and waits for the pins or --with inputs of others to end."]
     if project.allowed < project.want:
         who = ", ".join(f"{part} {name}" for part, name in zip(("mode", "group"), project.owner, strict=False))
         lines.append(f"It could keep {counted(project.want, 'job')} busy; its share ({who}) allows {project.allowed}.")
@@ -44,10 +46,11 @@ def _obstacle(policy: Policy, project: Project) -> str:
     stores = {volume.store for volume in project.wanted}
     if all(len(s.open) == s.drives and all(volume.pending_files for volume in s.open) for s in stores):
         return "because every drive is busy: " + ", ".join(f"{s.name} has drives = {s.drives}" for s in stores)
-    cache = policy.cache
-    held = format_size(cache.capacity - cache.room)
-    others = format_size(sum(p.charged_bytes for p in policy.projects.values() if p is not project))
-    return f"until there is room: {held} of the cache's {format_size(cache.capacity)} is held, {others} for others"
+    home = next(iter(project.wanted)).store.disk
+    disk = policy.recall.shortages[home].disk if home in policy.recall.shortages else home
+    held, whose = format_size(disk.capacity - disk.room), f"store {disk.name}" if disk.name else "cache"
+    others = format_size(sum(p.charged.get(disk, 0) for p in policy.projects.values() if p is not project))
+    return f"until there is room: {held} of the {whose}'s {format_size(disk.capacity)} is held, {others} for others"
 
 
 def decisions(policy: Policy, project_id: int, now: float) -> list[str]:

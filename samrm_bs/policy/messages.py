@@ -47,12 +47,28 @@ class ProjectAdded:
     batch: str = ""  # projects of one batch system compete for its slots
     one_unit_per_job: bool = False
     is_patient: bool = False  # nobody would replace its jobs, so they stay until no file is left
+    only_pins: bool = False  # it has no jobs, and its files stay until it is removed
 
 
 @dataclass(slots=True)
 class UnitsAdded:
     project: int
     units: Sequence[UnitFacts]
+
+
+@dataclass(slots=True)
+class UnitsWithdrawn:
+    """No job has them. They may be added again with other files."""
+
+    project: int
+    indexes: Sequence[int]
+
+
+@dataclass(slots=True)
+class CacheResized:
+    """Spare files are evicted to meet it. Others stay until they have been used."""
+
+    capacity: int
 
 
 @dataclass(slots=True)
@@ -124,6 +140,8 @@ Event = (
     CopyFound
     | ProjectAdded
     | UnitsAdded
+    | UnitsWithdrawn
+    | CacheResized
     | ProjectChanged
     | ProjectRemoved
     | FileStaged

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from samrm_bs.policy.messages import Owner
 
@@ -41,9 +42,32 @@ class Average:
 
 
 @dataclass(eq=False, slots=True)
+class Disk:
+    """The station's own cache, or the space that a staging store lets us pin."""
+
+    name: str | None  # of the staging store
+    capacity: int
+    stores: list[Store] = field(default_factory=list)
+    used: int = 0
+    spare: OrderedDict[File, None] = field(default_factory=OrderedDict)  # on disk and unclaimed, oldest first
+    spare_but_wanted: OrderedDict[File, None] = field(default_factory=OrderedDict)  # as by a paused project
+    spare_bytes: int = 0
+
+    @property
+    def room(self) -> int:
+        return self.capacity - self.used + self.spare_bytes
+
+
+class Shortage(NamedTuple):
+    disk: Disk
+    needed_room: int
+
+
+@dataclass(eq=False, slots=True)
 class Store:
     name: str
     drives: int
+    disk: Disk
     volumes: dict[str | None, Volume] = field(default_factory=dict)
     wanted: dict[Volume, None] = field(default_factory=dict)  # those with a backlog
     open: list[Volume] = field(default_factory=list)  # those that we keep a drive for, first served first
@@ -110,6 +134,7 @@ class File:
     size: int
     volume: Volume
     position: int
+    disk: Disk
     state: FileState = FileState.ABSENT
     units: list[Unit] = field(default_factory=list)
     claims: int = 0  # units that are coming, ready or leased; only a file with none may be evicted
@@ -165,6 +190,7 @@ class Project:
     paused: bool = False
     one_unit_per_job: bool = False
     is_patient: bool = False
+    only_pins: bool = False
     decisions: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=DECISIONS_KEPT))
 
     # Its units, and the cache
@@ -174,7 +200,8 @@ class Project:
     over_cache_share: bool = False
     cache_cap: CacheCap | None = None
     shared: Unit | None = None
-    shared_bytes: int = 0
+    standing: Counter[Disk] = field(default_factory=Counter)  # what stays to its end: shared inputs, or pins
+    largest: Counter[Disk] = field(default_factory=Counter)  # the most that one unit takes beside that
     largest_unit: int = 0
     units: dict[int, Unit] = field(default_factory=dict)
     wanted: dict[Volume, Backlog] = field(default_factory=dict)
@@ -183,7 +210,7 @@ class Project:
     coming: dict[Volume, int] = field(default_factory=dict)
     ready: OrderedDict[int, Unit] = field(default_factory=OrderedDict)
     claimed: int = 0
-    charged_bytes: float = 0.0
+    charged: dict[Disk, float] = field(default_factory=dict)  # bytes; a unit counts on the disk of its first file
     drive_seconds: dict[Store, float] = field(default_factory=dict)  # since the last review
     arrivals: int = 0  # the same
     inflow: float = 0.0  # units a second, lately

@@ -82,18 +82,19 @@ def survey(
     mounts = (store.mount_seconds for store in cache.stores.values())
     outlook.mount_seconds = max((average.value for average in mounts if average.count), default=0.0)
     _add_up(outlook, cache, pools)
-    is_crowded = outlook.drives_are_critical and cache.room < CROWDED_BELOW * cache.capacity
+    is_crowded = outlook.drives_are_critical and any(d.room < CROWDED_BELOW * d.capacity for d in cache.disks)
     outlook.crowding = is_crowded + (before.crowding - is_crowded) * math.exp(-2 * seconds / outlook.patience)
     # Shortest remaining work first, in which the scarcer of the two resources counts for more.
     left = max(outlook.longest_drive_seconds, outlook.slot_seconds, UNKNOWN_WORK)
     drive_price, slot_price = (outlook.longest_drive_seconds / left) ** 2, (outlook.slot_seconds / left) ** 2
+    capacity = sum(disk.capacity for disk in cache.disks)
     for project, prospect in outlook.prospects.items():
         age = cache.now - project.arrived_at
         cost = drive_price * prospect.drives * prospect.unbegun + slot_price * prospect.slots
         prospect.rank = cost / (1 + age / (AGEING * outlook.patience))
         # While the drives wait for space, slots go to the files that leave the cache soonest.
         lean = min(1.0, 2 * outlook.crowding) if prospect.work_per_byte else 0.0
-        project.slot_rank = prospect.rank ** (1 - lean) * (prospect.work_per_byte * cache.capacity) ** lean
+        project.slot_rank = prospect.rank ** (1 - lean) * (prospect.work_per_byte * capacity) ** lean
         project.stretch = _stretch(project, pools[project.batch], age, left)
     return outlook
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.choosing import Choice, Chooser, may_recall
 from samrm_bs.policy.messages import Action, Fetch
-from samrm_bs.policy.model import File, FileState, Project, Store, Unit, Volume
+from samrm_bs.policy.model import Disk, File, FileState, Project, Shortage, Store, Unit, Volume
 from samrm_bs.policy.outlook import next_wanted, visit_seconds
 from samrm_bs.policy.rules import Rules
 
@@ -22,8 +22,8 @@ MOUNTS_PER_TURN = 20  # a drive's use is decided anew after reading for this man
 
 class Recall:
     def __init__(self, cache: Cache, rules: Rules, actions: list[Action]) -> None:
-        self.choosers = {store: Chooser(store, cache, rules) for store in cache.stores.values()}
-        self.needed_room: int | None = None  # nothing can be requested until there is this much
+        self.choosers = {store: Chooser(store, rules) for store in cache.stores.values()}
+        self.shortages: dict[Disk, Shortage] = {}  # nothing is requested onto a disk until its shortage is over
         self.hungry: dict[Volume, None] = {}  # open volumes that may need more requests
         self._cache = cache
         self._actions = actions
@@ -31,16 +31,18 @@ class Recall:
 
     def look_again(self) -> None:
         self._out_of_choices.clear()
-        self.needed_room = None
+        self.shortages.clear()
         self.hungry = {volume: None for store in self.choosers for volume in store.open}
 
     def plan(self) -> None:
-        if self.needed_room is None or self._cache.room >= self.needed_room:
-            self.needed_room = None
-            if self._top_up():
-                for store in self.choosers:
-                    if store.wanted and store not in self._out_of_choices and not self._open_more(store):
-                        break
+        for disk in self._cache.disks:
+            shortage = self.shortages.get(disk)
+            if shortage is None or shortage.disk.room >= shortage.needed_room:
+                self.shortages.pop(disk, None)
+                if self._top_up(disk):
+                    for store in disk.stores:
+                        if store.wanted and store not in self._out_of_choices and not self._open_more(store):
+                            break
         for store in self.choosers:
             if store.needing_drive:
                 self._request_reserved(store)
@@ -63,9 +65,9 @@ class Recall:
         if volume.pending_files == 1 or volume.name is None:
             self._out_of_choices.discard(store)
 
-    def _top_up(self) -> bool:
+    def _top_up(self, disk: Disk) -> bool:
         # The most urgent first, and then the one that was opened first.
-        for volume in sorted(self.hungry, key=self._turn):
+        for volume in sorted((v for v in self.hungry if v.store.disk is disk), key=self._turn):
             if volume.is_open and not self.fill(volume):
                 return False
             del self.hungry[volume]
@@ -91,9 +93,8 @@ class Recall:
             if choice is None:
                 self._out_of_choices.add(store)
                 break
-            cost = self._cache.cost(next_wanted(choice.serving[0], choice.volume)[-1])
-            if cost > self._cache.room:
-                self.needed_room = cost
+            if shortage := self._cache.shortage(next_wanted(choice.serving[0], choice.volume)[-1], store.disk):
+                self.shortages[store.disk] = shortage
                 return False
             self.begin(choice, drive)
             if not self.fill(choice.volume):
@@ -117,7 +118,7 @@ class Recall:
         return next((v for v in spent if v in idle), idle[-1] if idle and from_half_read else False)
 
     def _window(self, volume: Volume) -> int:
-        return self._cache.capacity // (REQUESTED_PART * volume.store.drives if volume.name else BLIND_PART)
+        return volume.store.disk.capacity // (REQUESTED_PART * volume.store.drives if volume.name else BLIND_PART)
 
     def _is_running_low(self, volume: Volume) -> bool:
         """Requests go in batches, which a store handles better than a trickle."""
@@ -164,10 +165,10 @@ class Recall:
             well_fed = len(unit.project.ready) > 2 * max(1, unit.project.allowed)
             waits = is_first and volume.is_at_rest and (well_fed or volume.pending_files > 0)
             burst = min(window // 2, unit.project.wanted[volume].size) if waits else 0
-            needed, is_first = max(cache.cost(unit), burst), False
-            if cache.room < needed:
-                self.needed_room = needed
+            if shortage := cache.shortage(unit, volume.store.disk, burst):
+                self.shortages[volume.store.disk] = shortage
                 return False
+            is_first = False
             cache.reserve(unit)
         return True
 

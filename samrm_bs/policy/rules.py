@@ -31,3 +31,4 @@ class Rules:
     drives: Mapping[str, int]
     groups: Mapping[str, GroupRule] = field(default_factory=dict)
     modes: Mapping[str, ModeRule] = field(default_factory=dict)
+    own_bytes: Mapping[str, int] = field(default_factory=dict)  # of stores that stage onto a disk of their own

@@ -95,7 +95,7 @@ class VirtualSite:
             self._sample()
 
     def _sample(self) -> None:
-        cache, samples = self.policy.cache, self._outcome.samples
+        cache, samples = self.policy.cache.own, self._outcome.samples
         samples.append((self.clock.now, len(self._jobs), self._library.busy_drives, cache.capacity - cache.room))
         self._sample_gap = max(self._sample_gap, (self.clock.now - samples[0][0]) / 1000)
 

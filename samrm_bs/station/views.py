@@ -60,7 +60,7 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
 
 def station_status(station: Station, uid: int | None) -> dict[str, Any]:
     """List one user's projects, or with None everyone's."""
-    cache = station.policy.cache
+    cache = station.policy.cache.own
     records = (r for r in station.books.records.values() if uid in (None, r.uid) and r.state != "refused")
     return {
         "cache": {"size": int(cache.capacity), "used": cache.used, "pinned": cache.capacity - cache.room},

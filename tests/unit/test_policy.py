@@ -48,7 +48,7 @@ def test_every_unit_ends_once_on_any_site(seed):
     assert set(site.done) | site.abandoned == expected
     assert set(site.done.values()) <= {1}
     assert not site.policy.projects
-    assert site.policy.cache.used == site.policy.cache.spare_bytes == sum(site.space.values())
+    assert site.policy.cache.own.used == site.policy.cache.own.spare_bytes == sum(site.space.values())
     assert set(site.policy.cache.files) == site.on_disk
 
 
