@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from samrm_bs import places, plugins, urls
+from samrm_bs import places, plugins, scratch, urls
 from samrm_bs.config_file import read_tables
 from samrm_bs.errors import SamError, shown, suggestion
 from samrm_bs.policy.rules import Bounds, GroupRule, ModeRule, Rules
@@ -18,6 +18,7 @@ from samrm_bs.quantities import Duration, Rate, Size, parse_duration, parse_rate
 Positive = Annotated[int, Meta(ge=1)]
 Weight = Annotated[float, Meta(ge=1e-6, le=1e20)]
 Command = Annotated[list[str], Meta(min_length=1)]
+PERSONAL_PART, UNSIZED_PART = 0.9, 0.5
 S = TypeVar("S", bound=Struct)
 _QUANTITIES: dict[type, Callable[[str], object]] = {Size: parse_size, Rate: parse_rate, Duration: parse_duration}
 
@@ -57,7 +58,7 @@ class BatchSettings(Struct, kw_only=True):
 
 
 class CacheSettings(Struct, kw_only=True):
-    size: Size
+    size: Size = Size(0)
     path: str | None = None
 
 
@@ -99,10 +100,16 @@ class ModeSettings(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fiel
 
 
 def policy_rules(
-    cache_bytes: int, drives: dict[str, int], groups: dict[str, GroupSettings], modes: dict[str, ModeSettings]
+    cache_bytes: int,
+    drives: dict[str, int],
+    groups: dict[str, GroupSettings],
+    modes: dict[str, ModeSettings],
+    own_bytes: dict[str, int] | None = None,
 ) -> Rules:
     mode_rules = {name: ModeRule(mode.priority or 0, mode.weight) for name, mode in modes.items()}
-    return Rules(cache_bytes, drives, {name: group.rule() for name, group in groups.items()}, mode_rules)
+    return Rules(
+        cache_bytes, drives, {name: group.rule() for name, group in groups.items()}, mode_rules, own_bytes or {}
+    )
 
 
 class StoreSettings(Struct, kw_only=True):
@@ -114,6 +121,8 @@ class StoreSettings(Struct, kw_only=True):
     hints: str | None = None
     drives: Positive = 1
     readers: list[str] = []
+    capacity: Size | None = None
+    cost: Annotated[float, Meta(ge=0)] = 1.0
     priorities: dict[str, int | str] = {}  # by access mode
 
     @property
@@ -134,6 +143,11 @@ class Config(Struct, kw_only=True):
     groups: dict[str, GroupSettings]
     modes: dict[str, ModeSettings]
     stores: dict[str, StoreSettings]
+    cache_part: float = 1.0  # of its own bytes and its disk's free ones; the rest is left for outputs
+
+    def capacity(self, staging_store: str | None) -> int:
+        """Return how much may be pinned in a staging store or, with None, copied into the cache."""
+        return (staging_store and self.stores[staging_store].capacity) or self.cache.size
 
     def store_of(self, real_path: str) -> str | None:
         for name, store in self.stores.items():
@@ -156,16 +170,16 @@ def _checked(path: str | None, tables: dict[str, Any]) -> Config:
     station.state_dir = places.state_dir(path, station.state_dir)
     if station.listen is not None:
         split_address(station.listen)
-    cache = _section(tables.get("cache", {"size": 0}), CacheSettings, "cache")
+    cache = _section(tables.get("cache", {}), CacheSettings, "cache")
     if path and cache.path:
         cache.path = places.beside(path, cache.path)
     batch = {name: _batch(name, table) for name, table in _named(tables, "batch").items()}
     stores = {name: _store(path or "", name, table) for name, table in _named(tables, "stores").items()}
+    is_personal = places.is_personal(path)
+    if is_personal and not cache.path and not all(store.in_place for store in stores.values()):
+        cache.path = scratch.default_cache()
     for name, store in stores.items():
-        if not cache.size or not (cache.path or store.in_place):
-            raise SamError(f"[stores.{name}] needs a [cache] with a size{'' if store.in_place else ' and a path'}")
-        if cache.path and store.owns(os.path.realpath(cache.path) + "/"):
-            raise SamError(f"the cache lies inside the root of [stores.{name}]")
+        _require_space(name, store, cache, is_personal)
     return Config(
         path=path,
         station=station,
@@ -175,7 +189,19 @@ def _checked(path: str | None, tables: dict[str, Any]) -> Config:
         groups={n: _section(table, GroupSettings, f"groups.{n}") for n, table in _named(tables, "groups").items()},
         modes={n: _section(table, ModeSettings, f"modes.{n}") for n, table in _named(tables, "modes").items()},
         stores=dict(sorted(stores.items(), key=lambda item: -len(item[1].root))),  # the innermost root owns
+        cache_part=(PERSONAL_PART if cache.size else UNSIZED_PART) if is_personal else 1.0,
     )
+
+
+def _require_space(name: str, store: StoreSettings, cache: CacheSettings, is_personal: bool) -> None:
+    if store.in_place and not (store.capacity or cache.size):
+        raise SamError(f"[stores.{name}] needs a capacity: how much of its disk may be pinned at once")
+    if not store.in_place and store.capacity is not None:
+        raise SamError(f"[stores.{name}] copies into the cache, so [cache] size is its capacity")
+    if not store.in_place and not (cache.path and (cache.size or is_personal)):
+        raise SamError(f"[stores.{name}] needs a [cache] with a size and a path")
+    if cache.path and store.owns(os.path.realpath(cache.path) + "/"):
+        raise SamError(f"the cache lies inside the root of [stores.{name}]")
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+FULL_DISK = "(?i)No space left on device|Disk quota exceeded"
+
 
 class SamError(Exception):
     """Something that the user can put right. The message is one line that names the cause."""

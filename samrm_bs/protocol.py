@@ -2,16 +2,19 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 MOST_FILES = 5_000_000
 MOST_JOBS = 100_000
 MOST_ATTEMPTS = 1000
+MOST_REPLICAS = 20
+LONGEST_PIN = 30 * 86400
+CHECKING_SECONDS = 3600  # for a store to be asked about millions of files
 DATASET_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}"
 
 Natural = Annotated[int, Meta(ge=0, le=2**62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
-Kind = Literal["each", "array", "loop", "whole"]
+Kind = Literal["each", "array", "loop", "whole", "pin"]
 Outcome = Literal["started", "done", "finished", "failed", "interrupted", "returned", "unreadable"]
 
 
@@ -22,6 +25,7 @@ class ListedFile(Struct, omit_defaults=True, gc=False):
     volume: str | None = None
     position: Natural | None = None
     checksum: str | None = None
+    replicas: Annotated[tuple["ListedFile", ...], Meta(max_length=MOST_REPLICAS)] = ()
 
 
 class ListedUnit(Struct, gc=False):
@@ -65,6 +69,59 @@ class Revision(Struct):
 
 class DatasetDefinition(Struct):
     units: list[ListedUnit]
+
+
+class Pinning(Struct):
+    units: list[ListedUnit]
+    seconds: Annotated[float, Meta(ge=0, le=LONGEST_PIN)]
+    group: str | None = None
+    mode: str | None = None
+
+
+class CacheChoice(Struct):
+    paths: list[str]  # of sources, or of folders above them; none for all
+
+
+class Prospect(Struct):
+    """A project that might be submitted."""
+
+    title: str
+    batch: str
+    jobs: Annotated[int, Meta(ge=1, le=MOST_JOBS)]
+
+
+class Inquiry(Struct):
+    units: list[ListedUnit]
+    shared: list[ListedFile] = []
+    prospect: Prospect | None = None
+
+
+class Holding(Struct):
+    store: str | None  # None for ordinary disk
+    files: int
+    bytes: int
+    files_on_disk: int  # in the cache, or on the store's own disk
+    bytes_on_disk: int
+    bytes_cached: int
+    tapes: int  # that the rest lie on
+    files_on_unknown_tapes: int
+
+
+class Forecast(Struct):
+    start_s: float
+    end_s: float
+    caveats: list[str]
+
+
+class Inventory(Struct):
+    places: list[Holding]
+    on_disk: list[int]  # the indexes of the units that need no tape
+    notices: list[str]
+    forecast: Forecast = field(
+        default_factory=lambda: Forecast(
+            0, 0, ["no wait in the queue and no time for the program is included, since no station runs"]
+        )
+    )
 
 
 class Joining(Struct):

@@ -1,6 +1,7 @@
 """Sizes and durations as people write and read them."""
 
 import re
+import time
 
 from samrm_bs.errors import SamError
 
@@ -60,3 +61,7 @@ def format_duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def format_moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import select
 import subprocess
@@ -59,7 +60,8 @@ class Runner:
             time.sleep(0.1)  # the batch system may have reached the program before us
         # A program that traps the signal to end, and exits with 0, has not done its work.
         interrupted = bool(self._signals.ending or (code and self._signals.received[signals_before:]))
-        return Run(code, interrupted, seconds, self.take_errors(then_to=2))
+        said = self.take_errors(then_to=2)
+        return Run(code, interrupted, seconds, f"{said}\n{_full_disk(streams.directory)}".strip() if code else said)
 
     def take_errors(self, then_to: int | None = None) -> str:
         """Return the end of the error output since the last call."""
@@ -82,3 +84,16 @@ class Runner:
                 self._tail = (self._tail + block)[-TAIL_BYTES:]
                 while block:
                     block = block[os.write(self._target, block) :]
+
+
+def _full_disk(directory: str | None) -> str:
+    """A program may fail on a full disk without saying so, or say it in another language."""
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile(dir=directory or os.curdir, buffering=0) as trial:
+            trial.write(bytes(4096))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return f"samrm: {os.path.abspath(directory or os.curdir)}: {error.strerror}"
+    return ""

@@ -12,15 +12,17 @@ from samrm_bs import places, wire
 from samrm_bs.batch.choice import adapter_class, choose_batch
 from samrm_bs.cli import guarded
 from samrm_bs.cli.following import follow
+from samrm_bs.client import describing
 from samrm_bs.client.station import StationClient
-from samrm_bs.client.submitting import submit
+from samrm_bs.client.submitting import foresee, submit
 from samrm_bs.config import BatchSettings, load_config
-from samrm_bs.errors import SamError
+from samrm_bs.errors import NotFound, SamError, StationDown
 from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.command_line import AboutUs, Site, read_request
 from samrm_bs.jobspec.options import OPTIONS
 from samrm_bs.jobspec.request import Request
 from samrm_bs.jobspec.translation import left_out, translated
+from samrm_bs.protocol import Inventory
 from samrm_bs.quantities import counted, format_size
 
 from .linked import hand_over_untouched
@@ -131,7 +133,7 @@ def _notify(notices: Iterable[str]) -> None:
 def _describe(request: Request) -> None:
     spec = wire.plain(request.spec)
     native = [request.dialect.shown(option) for option in request.spec.options]
-    translation = _translation(request)
+    translation, found = _translation(request), _foreseen(request)
     _notify(request.notices)
     del spec["directives"], spec["arguments"]
     program = [request.program.script.name] if request.program.script else []
@@ -147,6 +149,7 @@ def _describe(request: Request) -> None:
                     "spec": spec,
                     "native": native,
                     "translation": translation,
+                    "estimate": found and _estimate(found),
                 }
             )
         )
@@ -156,7 +159,28 @@ def _describe(request: Request) -> None:
     del options["dry_run"]
     for name, value in {**facts, **options, **spec, "native": native, "translation": translation}.items():
         if value:
-            print(f"{name + ':':<15}{' '.join(map(str, value)) if isinstance(value, list) else value}")
+            print(f"{name + ':':<16}{' '.join(map(str, value)) if isinstance(value, list) else value}")
+    if found:
+        sums = describing.totals(found)
+        print(f"{'reads:':<16}{counted(sums['files'], 'file')}, {format_size(sums['bytes'])}")
+        print(*describing.place_lines(found), *describing.forecast_lines(found.forecast), sep="\n")
+
+
+def _foreseen(request: Request) -> Inventory | None:
+    if request.options.dataset is None:
+        return None
+    try:
+        found = foresee(request, StationClient())
+    except (NotFound, StationDown) as error:  # the options can be checked anywhere
+        request.notices.append(f"there is no estimate, because {error}")
+        return None
+    request.notices += found.notices
+    return found
+
+
+def _estimate(found: Inventory) -> dict[str, Any]:
+    times: dict[str, Any] = wire.plain(found.forecast)
+    return describing.totals(found) | times | {"places": wire.plain(found.places)}
 
 
 def _translation(request: Request) -> list[str] | None:

@@ -3,12 +3,21 @@
 import click
 
 from samrm_bs.cli import batch_commands, project_commands, site_commands
+from samrm_bs.cli.cache_commands import cache, prestage
 from samrm_bs.cli.dataset_commands import dataset
 from samrm_bs.cli.simulate_command import simulate
 
 
 @click.group(
-    commands=[*project_commands.COMMANDS, *site_commands.COMMANDS, *batch_commands.COMMANDS, dataset, simulate]
+    commands=[
+        *project_commands.COMMANDS,
+        *site_commands.COMMANDS,
+        *batch_commands.COMMANDS,
+        dataset,
+        prestage,
+        cache,
+        simulate,
+    ]
 )
 @click.version_option(package_name="samrm-bs")
 def samrm() -> None:

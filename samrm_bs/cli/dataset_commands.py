@@ -5,7 +5,7 @@ import click
 from samrm_bs.cli.answers import answer_with, json_option
 from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError
-from samrm_bs.quantities import counted, format_size
+from samrm_bs.quantities import counted
 
 
 @click.group()
@@ -53,23 +53,20 @@ def list_datasets(as_json: bool) -> None:
 @click.argument("source")
 @json_option
 def describe(source: str, as_json: bool) -> None:
-    """Count the files and bytes of anything that --dataset takes, by where they lie. Nothing is recalled."""
-    from samrm_bs.client.describing import holdings
+    """Count the files, bytes and tapes of anything that --dataset takes, by where they lie. Nothing is recalled."""
+    from samrm_bs import wire
+    from samrm_bs.client.describing import inventory, place_lines, totals
     from samrm_bs.client.gathering import dataset_units
     from samrm_bs.config import load_config
     from samrm_bs.jobspec.dataset import DatasetReader
+    from samrm_bs.protocol import Inquiry
 
     station = StationClient()
     config = load_config(station.config_path)
     lines: list[str] = []
     units = dataset_units(source, DatasetReader(config, lines), station)
-    places = holdings(units, config)
-    files = sum(place.files for place in places)
-    lines.append(counted(files, "file") + (f" in {counted(len(units), 'unit')}" if len(units) < files else ""))
-    for place in places:
-        facts = [counted(place.files, "file")]
-        facts += [format_size(place.bytes)] if place.unknown_sizes < place.files else []
-        facts += [f"{place.unknown_sizes:,} of unknown size"] if place.unknown_sizes else []
-        facts += [counted(place.listed_volumes, "listed volume")] if place.listed_volumes else []
-        lines.append(f"  {f'store {place.store}' if place.store else 'ordinary disk'}: {', '.join(facts)}")
-    answer_with(as_json, {"files": files, "units": len(units), "places": [place._asdict() for place in places]}, lines)
+    found = inventory(station, Inquiry(units))
+    sums = totals(found)
+    lines += found.notices
+    lines.append(counted(sums["files"], "file") + f" in {counted(len(units), 'unit')}" * (len(units) < sums["files"]))
+    answer_with(as_json, sums | {"units": len(units), "places": wire.plain(found.places)}, lines + place_lines(found))

@@ -4,7 +4,7 @@ from typing import Any
 
 from samrm_bs.client.waiting import Status
 from samrm_bs.errors import exit_words, shown
-from samrm_bs.quantities import counted, format_duration, format_size
+from samrm_bs.quantities import counted, format_duration, format_moment, format_size
 
 ERROR_LINES = 5
 
@@ -19,7 +19,9 @@ def progress(status: Status) -> str:
         parts.append(f"{files['finished']:,} more when their jobs exit")
     if files["failed"]:
         parts.append(f"{files['failed']:,} failed")
-    if status["state"] == "running":
+    if status["state"] == "pinned":
+        parts.append(f"until {format_moment(status['pinned_until'])}")
+    elif status["state"] == "running" and status["kind"] != "pin":
         parts.append(counted(status["jobs"]["running"], "job"))
     elif status["state"] == "paused":
         parts.append("paused")
@@ -38,13 +40,15 @@ def closing_lines(status: Status) -> list[str]:
         lines.append(f"and {unnamed:,} more; samrm status {name} --failed lists all")
     if state == "paused":
         lines.append(f"To go on: samrm resume {name}. With a new script or options: samrm update {name} ...")
-    elif status["ended"] and files["done"] < files["total"]:
+    elif status["ended"] and status["kind"] != "pin" and files["done"] < files["total"]:
         lines.append(f"To run the remaining {counted(files['total'] - files['done'], 'file')}: samrm recover {name}")
     return lines
 
 
 def project_lines(status: Status) -> list[str]:
     first, *rest = closing_lines(status)
+    if status["kind"] == "pin":
+        return [first, *rest]
     jobs = status["jobs"]
     counts = f"{jobs['running']} running, {jobs['admitted']} free to start, {jobs['waiting']} waiting for files"
     facts = [f"{key} {shown(status[key])}" for key in ("kind", "batch", "group", "mode") if status[key]]
@@ -57,16 +61,22 @@ def project_lines(status: Status) -> list[str]:
 
 
 def overview_lines(overview: dict[str, Any]) -> list[str]:
-    projects, cache = overview["projects"], overview["cache"]
+    projects = overview["projects"]
     width = max((len(status["project"]) for status in projects), default=0)
     lines = [f"{status['project']:<{width}}  {status['state']:<10} {progress(status)}" for status in projects]
-    lines = lines or ["No projects."]
-    if cache["size"]:
-        used, size, pinned = (format_size(cache[key]) for key in ("used", "size", "pinned"))
-        lines.append(f"Cache: {used} of {size} used, {pinned} of it needed now")
+    lines = (lines or ["No projects."]) + space_lines(overview)
     for name, counters in overview["stores"].items():
         if counters:
             lines.append(f"Store {name}: {', '.join(f'{count:,} {what}' for what, count in counters.items())}")
+    return lines
+
+
+def space_lines(answer: dict[str, Any]) -> list[str]:
+    lines = []
+    for name, disk in {"Cache": answer["cache"], **{f"Staged in {n}": d for n, d in answer["staging"].items()}}.items():
+        if disk["size"] or disk["used"]:
+            used, size, pinned = (format_size(disk[key]) for key in ("used", "size", "pinned"))
+            lines.append(f"{name}: {used} of {size} used, {pinned} of it needed now")
     return lines
 
 

@@ -23,9 +23,8 @@ def follow(station: StationClient, status: Status, *, wait: bool, as_json: bool)
             progress.close()
             print("\n".join(display.closing_lines(status)), file=sys.stderr)
             own_codes = [failure["exit_code"] for failure in status["failures"] if failure["path"] is None]
-            exit_code = max(
-                (code for code in own_codes if code and code > 0), default=int(status["state"] != "complete")
-            )
+            is_good = status["state"] == "complete" or (status["state"] == "pinned" and not status["files"]["failed"])
+            exit_code = max((code for code in own_codes if code and code > 0), default=int(not is_good))
         except KeyboardInterrupt:
             progress.close()
             print(

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 
 from samrm_bs import urls, wire
+from samrm_bs.client.describing import inventory
 from samrm_bs.client.station import StationClient
 from samrm_bs.config import Config
 from samrm_bs.errors import NotFound, SamError, shown
@@ -13,7 +14,7 @@ from samrm_bs.jobspec.dataset import DatasetReader
 from samrm_bs.jobspec.listing import is_pattern
 from samrm_bs.jobspec.options import Options
 from samrm_bs.jobspec.request import Request
-from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, ListedFile, ListedUnit
+from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, Inquiry, ListedFile, ListedUnit
 
 MOST_FOLDERS = 100
 
@@ -33,7 +34,9 @@ def gather_units(request: Request, config: Config, station: StationClient) -> li
         raise SamError(f"the dataset {shown(dataset)} is empty at the indexes of --array")
     if lines is not None and len(units) < len(lines):
         request.notices.append(f"only {len(units):,} of the {len(lines):,} indexes of --array have a file of their own")
-    units = _chosen_part(units, request.options)
+    if request.options.on_disk:
+        units = _on_disk(units, station, request.notices)
+    units = chosen_part(units, request.options)
     if request.kind == "whole":
         return [ListedUnit(0, [file for unit in units for file in unit.files])]
     for unit in units:
@@ -49,7 +52,15 @@ def dataset_units(
     return [unit for unit in _defined(dataset, station) if only is None or unit.index in only]
 
 
-def _chosen_part(units: list[ListedUnit], options: Options) -> list[ListedUnit]:
+def _on_disk(units: list[ListedUnit], station: StationClient, notices: list[str]) -> list[ListedUnit]:
+    found = inventory(station, Inquiry(units))
+    if not (indexes := set(found.on_disk)):
+        raise SamError("; ".join(["no file of the dataset is on disk now", *found.notices]))
+    notices += [*found.notices, f"--on-disk takes {len(indexes):,} of {len(units):,}"]
+    return [unit for unit in units if unit.index in indexes]
+
+
+def chosen_part(units: list[ListedUnit], options: Options) -> list[ListedUnit]:
     if options.fraction:
         count = max(1, round(len(units) * options.fraction))
         units = [units[step * len(units) // count] for step in range(count)]
@@ -70,7 +81,7 @@ def _defined(name: str, station: StationClient) -> list[ListedUnit]:
             return wire.typed(station.connect().call("GET", f"/v1/datasets/{name}"), DatasetDefinition).units
     except NotFound:
         pass
-    raise SamError(f"the dataset {shown(name)} does not exist: it is no file, directory or defined name")
+    raise NotFound(f"the dataset {shown(name)} does not exist: it is no file, directory or defined name")
 
 
 def gather_shared(request: Request, config: Config) -> tuple[list[ListedFile], list[tuple[int, int]]]:
@@ -79,22 +90,26 @@ def gather_shared(request: Request, config: Config) -> tuple[list[ListedFile], l
     files: list[ListedFile] = []
     depths = []
     for path in request.options.shared:
-        found = reader.shared_input(path)
+        found = reader.files_at(path, "--with: ")
         depth = os.path.relpath(found[0].path, path).count("/") + 1 if os.path.isdir(path) else 0
         depths.append((len(files), depth))
         files += found
     return files, depths
 
 
+def _with_replicas(files: list[ListedFile]) -> list[ListedFile]:
+    return [*files, *(replica for file in files for replica in file.replicas)]
+
+
 def uses_copies(files: list[ListedFile], config: Config) -> bool:
-    stores = (config.store_of(file.source) for file in files if file.source)
+    stores = (config.store_of(file.source) for file in _with_replicas(files) if file.source)
     return any(store and not config.stores[store].in_place for store in stores)
 
 
 def folders_of(files: list[ListedFile], config: Config) -> list[str]:
     """Return the few folders that hold all the files as jobs see them, for binding into a container."""
     folders, by_top = [], defaultdict(set)
-    for file in files:
+    for file in _with_replicas(files):
         store = config.store_of(file.source) if file.source else None
         if store and not config.stores[store].in_place:
             folders = [config.cache.path or ""]

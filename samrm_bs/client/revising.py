@@ -8,7 +8,7 @@ import msgspec
 from samrm_bs import places, wire
 from samrm_bs.client import gathering, saving
 from samrm_bs.client.station import StationClient, project_path
-from samrm_bs.client.submitting import CHECKING_SECONDS, adapter_for, require_runnable, terms_of, try_out
+from samrm_bs.client.submitting import adapter_for, require_runnable, terms_of, try_out
 from samrm_bs.config import load_config
 from samrm_bs.errors import SamError, cause
 from samrm_bs.jobspec.command_line import named_program
@@ -17,7 +17,7 @@ from samrm_bs.jobspec.model import Program
 from samrm_bs.jobspec.options import OPTIONS, Words
 from samrm_bs.jobspec.request import Request, combine
 from samrm_bs.jobspec.script import recognised
-from samrm_bs.protocol import Revision, Terms
+from samrm_bs.protocol import CHECKING_SECONDS, Revision, Terms
 from samrm_bs.spool import ProjectSpool, Recipe
 
 _CHANGEABLE = {"jobs", "attempts", "complete_at", "prologue", "epilogue", "done_at"}
@@ -58,7 +58,7 @@ def revise(station: StationClient, name: str, words: Words, *, recover: bool) ->
         saving.save_revision(
             spool, revision, recipe, load_config(station.config_path), adapter.abilities_with(old.batch)
         )
-    new_terms = terms_of(request, old.batch, adapter, revision)
+    new_terms = terms_of(request, old.batch, revision)
     if recover and "complete_at" not in typed:
         new_terms.complete_at = 100
     elif "complete_at" not in typed:

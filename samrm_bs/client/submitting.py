@@ -14,6 +14,7 @@ from samrm_bs import places, wire
 from samrm_bs.batch.choice import adapter_class, choose_batch, new_adapter
 from samrm_bs.batch.interface import Adapter, Context, Submission
 from samrm_bs.client import gathering, saving
+from samrm_bs.client.describing import inventory
 from samrm_bs.client.handing_over import hand_over
 from samrm_bs.client.station import StationClient, private_folder, project_path
 from samrm_bs.client.waiting import OVER, leave_state, next_status
@@ -23,11 +24,10 @@ from samrm_bs.jobspec.model import JobSpec
 from samrm_bs.jobspec.request import Request
 from samrm_bs.jobspec.translation import left_out, translated
 from samrm_bs.plan import PARTS_FILE, TOKEN_FILE
-from samrm_bs.protocol import ListedUnit, Registration, Terms
+from samrm_bs.protocol import CHECKING_SECONDS, Inquiry, Inventory, ListedUnit, Prospect, Registration, Terms
 from samrm_bs.spool import ProjectSpool, Recipe
 
 DEFAULT_ATTEMPTS = 3
-CHECKING_SECONDS = 3600  # for a store to be asked about millions of files
 STAND_IN_PATIENCE = 10.0
 _TRIAL_TAG = "samrm-0-0"
 
@@ -71,15 +71,12 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
         has_groups=any(len(unit.files) > 1 for unit in units),
     )
     parts = gathering.into_parts(units, request.options) if request.options.in_parts else []
-    if parts:
-        units = [
-            ListedUnit(number, [file for unit in part for file in unit.files]) for number, part in enumerate(parts)
-        ]
+    units = _as_units(parts) or units
     registration = Registration(
         title=os.path.splitext(request.name)[0],
         kind=request.kind,
         in_parts=bool(parts),
-        terms=terms_of(request, settings, adapter, 1),
+        terms=terms_of(request, settings, 1),
         units=units,
         shared=shared,
         batch=batch,
@@ -116,6 +113,26 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
     except (SamError, KeyboardInterrupt):
         station.call("POST", f"{project_path(status['project'])}/cancel")
         raise
+
+
+def foresee(request: Request, station: StationClient) -> Inventory:
+    """Return what the project would read, and when it would run. Nothing is recalled."""
+    config = load_config(station.config_path)
+    batch, settings = choose_batch(config, request.options.adapter, os.environ)
+    units = gathering.gather_units(request, config, station)
+    if request.options.in_parts:
+        units = _as_units(gathering.into_parts(units, request.options))
+    prospect = Prospect(os.path.splitext(request.name)[0], batch, _most_jobs(request, settings))
+    return inventory(station, Inquiry(units, gathering.gather_shared(request, config)[0], prospect))
+
+
+def _as_units(parts: list[list[ListedUnit]]) -> list[ListedUnit]:
+    return [ListedUnit(number, [file for unit in part for file in unit.files]) for number, part in enumerate(parts)]
+
+
+def _most_jobs(request: Request, settings: BatchSettings) -> int:
+    usual = settings.default_jobs or adapter_class(settings.adapter).abilities_with(settings).default_jobs
+    return request.options.jobs or request.spec.array_limit or usual
 
 
 def _with_job_id(station: StationClient, status: dict[str, Any]) -> dict[str, Any]:
@@ -160,14 +177,11 @@ def require_runnable(request: Request, context: Context) -> None:
         raise SamError(f"the command {shown(word)} {'is not executable' if os.path.exists(path) else 'does not exist'}")
 
 
-def terms_of(request: Request, settings: BatchSettings, adapter: Adapter, revision: int) -> Terms:
+def terms_of(request: Request, settings: BatchSettings, revision: int) -> Terms:
     options = request.options
     return Terms(
         revision=revision,
-        max_jobs=options.jobs
-        or request.spec.array_limit
-        or settings.default_jobs
-        or adapter.abilities_with(settings).default_jobs,
+        max_jobs=_most_jobs(request, settings),
         attempts=options.attempts or (DEFAULT_ATTEMPTS if options.dataset else 1),
         complete_at=options.complete_at or 100,
         walltime_s=request.spec.walltime_s,

@@ -28,7 +28,7 @@ def leave_state(station: StationClient, status: Status, seconds: float = float("
 
 def wait(station: StationClient, status: Status, show: Callable[[Status, str | None], None]) -> Status:
     """Return when the project is over, or has paused itself. `show` is told each status and any outage."""
-    while status["state"] not in OVER and not status["faulted"]:
+    while status["state"] not in (*OVER, "pinned") and not status["faulted"]:
         try:
             status = next_status(station, status, 0.5)
             show(status, None)

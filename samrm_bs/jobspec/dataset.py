@@ -10,7 +10,7 @@ from samrm_bs.config import Config
 from samrm_bs.errors import SamError, cause, shown
 from samrm_bs.jobspec.listing import Row, directory_rows, file_rows, is_pattern, pattern_rows, printed_rows
 from samrm_bs.jobspec.offline import refuse_offline
-from samrm_bs.protocol import MOST_FILES, ListedFile, ListedUnit
+from samrm_bs.protocol import MOST_FILES, MOST_REPLICAS, ListedFile, ListedUnit
 
 
 class DatasetReader:
@@ -19,6 +19,7 @@ class DatasetReader:
         self._notices = notices
         self.counted_rows = False  # array indexes were taken as rows of a table, which are not its lines
         self._may_be_offline: list[str] = []
+        self._replicas: dict[str, list[Row]] = {}
         self._real_folder = functools.cache(os.path.realpath)
 
     def units(self, dataset: str, only: set[int] | None = None) -> list[ListedUnit]:
@@ -36,6 +37,7 @@ class DatasetReader:
 
     def _read(self, dataset: str, rows: Iterator[Row], only: set[int] | None) -> list[ListedUnit]:
         try:
+            rows = self._first_replicas(rows)
             if only is not None:
                 rows = self._selected(list(rows), only)
             units = self._grouped(rows)
@@ -48,6 +50,41 @@ class DatasetReader:
             raise SamError(f"the dataset {shown(dataset)} is empty")
         return units
 
+    def _first_replicas(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Yield one row for each file, counted as if the other replicas were not listed."""
+        self._replicas, firsts, others = {}, list[Row](), 0
+        for row in rows:
+            if row.lfn and row.lfn in self._replicas:
+                others += 1
+            elif row.lfn or firsts:  # held back until all its replicas have been read
+                firsts.append(row._replace(index_=row.index_ - others))
+            else:
+                yield row
+            if row.lfn:
+                self._replicas.setdefault(row.lfn, []).append(row)
+            if len(firsts) + others // MOST_REPLICAS > MOST_FILES:
+                raise SamError(f"it has more than the limit of {MOST_FILES:,} files")
+        yield from firsts
+
+    def _with_replicas(self, rows: list[Row]) -> tuple[str, ListedFile]:
+        """Catalogues list replicas all over the world, so those that cannot be reached from here are passed over."""
+        checksum = next((row.checksum for row in rows if row.checksum), None)
+        usable, errors = {}, []
+        for row in rows:
+            try:
+                identity, file = self._listed(row._replace(checksum=row.checksum or checksum))
+            except SamError as error:
+                errors.append(error)
+                continue
+            if file.source is None:
+                return identity, file  # nothing is cheaper than ordinary disk
+            usable[identity] = file
+        if not usable:
+            raise SamError(f"no replica of {shown(rows[0].lfn)} can be used; the first: {errors[0]}")
+        (identity, first), *others = usable.items()
+        first.replicas = tuple(file for _, file in others)[:MOST_REPLICAS]
+        return identity, first
+
     def _selected(self, rows: list[Row], indexes: set[int]) -> Iterator[Row]:
         is_table = any(row.line not in (None, row.index_) for row in rows)
         if is_table and indexes == {row.line for row in rows}:
@@ -55,15 +92,15 @@ class DatasetReader:
         self.counted_rows = is_table
         return (row for row in rows if row.index_ in indexes)
 
-    def shared_input(self, path: str) -> list[ListedFile]:
-        """Return the file, or the files below the folder, that --with names."""
+    def files_at(self, path: str, option: str = "") -> list[ListedFile]:
+        """Return the file, or the files below the folder."""
         if os.path.isdir(path):
             return [file for unit in self.units(path) for file in unit.files]
         try:
             _, file = self._listed(Row(0, None, path if urls.is_url(path) else os.path.join(os.getcwd(), path)))
             refuse_offline(self._may_be_offline)
         except SamError as error:
-            raise SamError(f"--with: {error}") from None
+            raise SamError(f"{option}{error}") from None
         return [file]
 
     def _grouped(self, rows: Iterable[Row]) -> list[ListedUnit]:
@@ -72,7 +109,7 @@ class DatasetReader:
         repeats = 0
         for row in rows:
             try:
-                identity, file = self._listed(row)
+                identity, file = self._with_replicas(self._replicas[row.lfn]) if row.lfn else self._listed(row)
                 if unit_of.get(identity, row.unit) != row.unit:
                     raise SamError(f"{shown(row.path)} is in two units; give an input that all need by --with")
             except SamError as error:

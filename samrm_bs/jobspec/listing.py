@@ -18,7 +18,7 @@ from samrm_bs.quantities import parse_size
 
 LONGEST_LINE = 100_000
 _HEADER_WITHIN_LINES = 20
-_COLUMNS = ("path", "size", "volume", "position", "unit", "checksum")
+_COLUMNS = ("path", "size", "volume", "position", "unit", "checksum", "lfn")
 _WHOLE_NUMBER = re.compile(
     r"([0-9]{1,18}|[0-9]{1,3}(?:([,.' \u00a0\u202f])[0-9]{3}(?:\2[0-9]{3}){0,4}))(?:[.,]0{1,2})?"
 )
@@ -33,6 +33,7 @@ class Row(NamedTuple):
     position: int | None = None
     unit: str | None = None
     checksum: str | None = None
+    lfn: str | None = None  # rows that share one are replicas of one file
 
 
 def directory_rows(top: str, notices: list[str]) -> Iterator[Row]:
@@ -152,14 +153,14 @@ def _row(index: int, line: int, cells: dict[str, str], folder: str) -> Row:
     path = _listed_path(cells.get("path", ""), folder)
     if path is None:
         raise SamError("the path is empty")
-    size, volume, position, unit, checksum = (cells.get(name, "").strip() for name in _COLUMNS[1:])
+    size, volume, position, unit, checksum, lfn = (cells.get(name, "").strip() for name in _COLUMNS[1:])
     exact_size, place = _whole_number(size), _whole_number(position)
     if size and exact_size is None:
         parse_size(size)  # "1.2 GB" is rounded, so the store is asked; what is no size at all is refused
     if position and place is None:
         raise SamError(f"the position {position!r} is not a whole number")
     checked = checksums.normalised(checksum) if checksum else None
-    return Row(index, line, path, exact_size, volume or None, place, unit or None, checked)
+    return Row(index, line, path, exact_size, volume or None, place, unit or None, checked, lfn or None)
 
 
 def _whole_number(text: str) -> int | None:

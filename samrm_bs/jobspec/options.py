@@ -22,6 +22,7 @@ class Options(Struct, kw_only=True, omit_defaults=True):
     dataset: str | None = None
     first: int | None = None
     fraction: float | None = None
+    on_disk: bool = False
     jobs: int | None = None
     each: bool = False
     whole: bool = False
@@ -98,6 +99,7 @@ OPTIONS = {
     "--dataset": Option("dataset", "X", _text, "a directory, a pattern, a list of paths, a CSV file or a defined name"),
     "--first": Option("first", "N", _count_up_to(MOST_FILES), "only the dataset's first N files"),
     "--fraction": Option("fraction", "P%", _fraction, "only this share of the dataset, evenly spread"),
+    "--on-disk": Option("on_disk", "", bool, "only the files that need no tape now"),
     "--jobs": Option("jobs", "N", _count_up_to(MOST_JOBS), "at most N jobs at once"),
     "--each": Option("each", "", bool, "run the command once for each file; {} and $SAM_FILE are its path"),
     "--whole": Option("whole", "", bool, "run one job with all files, listed in the file $SAM_FILES"),
@@ -115,7 +117,7 @@ OPTIONS = {
     "--dialect": Option("dialect", "D", _one_of(*dialects.KNOWN), "how to read directives and native options"),
     "--wait": Option("wait", "", bool, "stay until the project ends; exit 0 only if it is complete"),
     "--json": Option("json", "", bool, "print one JSON object"),
-    "--dry-run": Option("dry_run", "", bool, "show what was understood, and submit nothing"),
+    "--dry-run": Option("dry_run", "", bool, "tell what would be read, and when; submit nothing"),
 }
 
 
@@ -185,11 +187,15 @@ def _take_ours(words: deque[str], ours: dict[str, Any]) -> None:
         if not words or words[0].startswith("--"):
             raise SamError(f"{flag} needs a value")
         text = words.popleft()
+    value = parsed(flag, text)
+    ours[option.field] = [*ours.get("shared", []), value] if flag == "--with" else value
+
+
+def parsed(flag: str, text: str) -> Any:
     try:
-        value = option.parse(text)
+        return OPTIONS[flag].parse(text)
     except ValueError as error:
         raise SamError(f"{flag} cannot be {text!r}: {error}") from None
-    ours[option.field] = [*ours.get("shared", []), value] if flag == "--with" else value
 
 
 def unknown_option(flag: str, native: Iterable[str] = ()) -> SamError:

@@ -38,7 +38,7 @@ def is_at_cache_limit(project: Project) -> bool:
 
 
 def may_recall(project: Project) -> bool:
-    if is_at_cache_limit(project):
+    if project.is_crowded_out or is_at_cache_limit(project):
         return False
     return project.proven or project.claimed < trial_limit(project)
 

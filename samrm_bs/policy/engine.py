@@ -7,6 +7,7 @@ from typing import assert_never
 
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.cache import Cache, sizes_by_disk
+from samrm_bs.policy.entry import Entry
 from samrm_bs.policy.feeding import Feeding
 from samrm_bs.policy.model import SHARED, Average, CacheCap, File, FileState, Job, Project, Unit, UnitState
 from samrm_bs.policy.outlook import Outlook, survey
@@ -45,7 +46,7 @@ class Policy:
         self._last_event_at = 0.0
         self._events_since_review = 0
         self._has_news = False
-        self._with_standing = 0
+        self._entry = Entry(self.projects.values())
 
     def handle(self, now: float, events: Iterable[m.Event] = ()) -> list[m.Action]:
         self.cache.now = now
@@ -146,24 +147,17 @@ class Policy:
         """Let projects ask for space, shared inputs first."""
         for project in sorted(self.projects.values(), key=lambda p: (not p.running, not p.paused, -p.priority)):
             active = not project.paused or project.running > 0
-            entered = active and (project.entered or project.running > 0 or self._is_sure_to_fit(project))
+            entered = active and (project.entered or project.running > 0 or self._entry.admits(project))
             if entered != project.entered:
                 project.entered = entered
+                self._entry.note(project)
                 self._set_queued([project.shared] if project.shared else [], entered)
             has_shared = project.shared is None or project.shared.state is not UnitState.WANTED
             queued = entered and has_shared and not project.paused
             if queued != project.queued:
                 project.queued, project.yielded = queued, False
                 self._set_queued(project.units.values(), queued)
-
-    def _is_sure_to_fit(self, project: Project) -> bool:
-        """Shared inputs and pins stay to the end, so too many of them would leave every project stuck."""
-        others = [other for other in self.projects.values() if other.entered] if self._with_standing else []
-        return all(
-            sum(p.standing[disk] for p in [project, *others]) + max(p.largest[disk] for p in [project, *others])
-            <= disk.capacity
-            for disk in project.standing + project.largest
-        )
+        self._entry.mark_crowded_out()
 
     def _set_queued(self, units: Iterable[Unit], queued: bool) -> None:
         for unit in units:
@@ -220,7 +214,7 @@ class Policy:
             case m.ProjectRemoved():
                 project = self.projects.pop(event.project)
                 del self.pools[project.batch].projects[project]
-                self._with_standing -= project.shared is not None or project.only_pins
+                self._entry.forget(project)
                 self._has_news = True
                 for unit in [*project.units.values(), *([project.shared] if project.shared else [])]:
                     self.cache.drop_unit(unit)
@@ -237,7 +231,6 @@ class Policy:
             self.pools[event.batch] = Pool(self.rules)
         self.pools[event.batch].projects[project] = None
         project.only_pins = event.only_pins
-        self._with_standing += bool(event.shared) or event.only_pins
         self._has_news = True
         if priority:
             self._review_at = now
@@ -251,18 +244,15 @@ class Policy:
             unit = project.units[facts.index] = self.cache.new_unit(project, facts.index, facts.files)
             project.largest_unit = max(project.largest_unit, unit.size)
             for disk, size in sizes_by_disk(unit.files).items():
-                if project.only_pins:
-                    project.standing[disk] += size
-                elif size >= project.largest.get(disk, 0):
+                if size >= project.largest.get(disk, 0) and not project.only_pins:
                     project.largest[disk] = size
             self._put_back(unit, project.queued)
         project.tail_until = 0.0
+        self._entry.note(project)
 
     def _give_up(self, unit: Unit) -> None:
-        project = unit.project
-        if project.only_pins:
-            project.standing.subtract(sizes_by_disk(unit.files))
-        self.cache.drop_unit(project.units.pop(unit.index))
+        self.cache.drop_unit(unit.project.units.pop(unit.index))
+        self._entry.note(unit.project)
 
     def _file_failed(self, file: File) -> None:
         self.recall.file_ended(file, staged=False)

@@ -18,7 +18,7 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
         return lines
     if not project.entered:
         need = format_size(project.standing.total() + project.largest.total())
-        return [f"It needs {need} of cache at once, and waits for the pins or --with inputs of others to end."]
+        return [f"It needs {need} of cache at once, and waits for others' pins, --with inputs or large files to go."]
     if project.allowed < project.want:
         who = ", ".join(f"{part} {name}" for part, name in zip(("mode", "group"), project.owner, strict=False))
         lines.append(f"It could keep {counted(project.want, 'job')} busy; its share ({who}) allows {project.allowed}.")
@@ -39,6 +39,8 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
 
 
 def _obstacle(policy: Policy, project: Project) -> str:
+    if project.is_crowded_out:
+        return f"because pins, or a full disk, leave less than the {format_size(project.largest_unit)} that it needs"
     if is_at_cache_limit(project):
         return "because its owner has their share of the cache"
     if not may_recall(project):

@@ -197,6 +197,7 @@ class Project:
     entered: bool = False  # its shared inputs and its largest unit are sure to fit beside the others'
     queued: bool = False  # its units ask for space
     yielded: bool = False  # it gave up cache that it could not use soon, and asks for none until it runs low
+    is_crowded_out: bool = False  # its largest unit does not fit beside the pins, or on a disk that has shrunk
     over_cache_share: bool = False
     cache_cap: CacheCap | None = None
     shared: Unit | None = None

@@ -43,7 +43,9 @@ def orders_for(books: Books, uid: int, cache_resources: set[str]) -> list[Order]
 
 def needs_agent(project: Project) -> bool:
     record = project.record
-    return record.has_batch_jobs and (record.state != "paused" or bool(project.jobs or record.stand_in))
+    return record.has_batch_jobs and (
+        record.state != "paused" or record.awaits_room or bool(project.jobs or record.stand_in)
+    )
 
 
 def user_needs_agent(books: Books, uid: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import secrets
 import time
 from collections import defaultdict
@@ -51,6 +52,9 @@ class Project:
     turned_away: int = 0  # jobs in a row that started though they were not admitted
     fruitless_jobs: int = 0
     jobs_failing_at_exit: int = 0
+    full_disks: int = 0  # runs that met one since the last success
+    look: asyncio.Task[None] | None = None  # at whether its files are still online
+    looked_at: float = 0.0
     stand_in_trouble: str = ""  # why it is not submitted yet
     trouble: str = ""  # with the batch system, and probably passing
 
@@ -79,6 +83,7 @@ class Books:
         self.copies = Copies(config, ledger, self.station.id)
         self.records = {record.id: record for record in ledger.load("projects", ProjectRecord)}
         self.projects: dict[int, Project] = {}  # those that are not over
+        self.pinning: dict[Project, None] = {}  # those of them that only pin
         self.jobs: dict[int, Job] = {}
         self.agents: dict[int, AgentLink] = defaultdict(AgentLink)
         self.refusals: dict[str, tuple[int, str]] = {}  # by project name: its user, and the cause

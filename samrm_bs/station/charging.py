@@ -52,3 +52,9 @@ def steps_down(config: Config, record: ProjectRecord) -> int:
     """Return how many levels of priority there are above the project's mode."""
     own = config.modes.get(record.mode or DEFAULT, ModeSettings()).priority or 0
     return len({mode.priority for mode in config.modes.values() if (mode.priority or 0) > own})
+
+
+def level(config: Config, mode: str) -> int:
+    """Return 0 for a mode with no priority, and otherwise its place among the priorities, from the lowest."""
+    own = config.modes.get(mode, ModeSettings()).priority or 0
+    return len({other.priority for other in config.modes.values() if 0 < (other.priority or 0) <= own})

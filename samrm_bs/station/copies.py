@@ -5,9 +5,10 @@ with a generation, which tells apart two versions of one path.
 """
 
 import contextlib
-import copy
 import itertools
 import os
+
+from msgspec.structs import replace
 
 from samrm_bs import urls
 from samrm_bs.config import Config
@@ -41,13 +42,20 @@ class Copies:
         first = next(g for g in candidates if all(self._fits(f"{g}/{name}", file) for name, file in named))
         for name, file in named:
             file.key = next(key for g in itertools.count(first) if self._fits(key := f"{g}/{name}", file))
-            self.known.setdefault(file.key, copy.copy(file))
+            self.known.setdefault(file.key, replace(file, replicas=()))
 
     def adopt(self, files: list[FileRecord]) -> None:
         """Take up keys that were given before a restart."""
         for file in files:
             if file.store and (file.key not in self.known or file.checksum):
-                self.known[file.key] = copy.copy(file)
+                brought_for = self.known.get(file.key, file).brought_for
+                self.known[file.key] = replace(file, replicas=(), brought_for=brought_for)
+
+    def keys_of(self, file: FileRecord) -> list[str]:
+        """Return the keys that a project would share, without binding any."""
+        name = self._name(file, file.store or "")
+        keys = (f"{generation}/{name}" for generation in range(GENERATIONS_SEARCHED))
+        return [key for key in keys if key in self.known and self._fits(key, file)]
 
     def _name(self, file: FileRecord, store: str) -> str:
         folder = os.path.dirname(file.source)[len(self._config.stores[store].root.rstrip("/")) :]

@@ -11,25 +11,32 @@ from samrm_bs.errors import StationDown
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import FileState
-from samrm_bs.station import leases, lifecycle, outcomes, recording, supply
+from samrm_bs.station import charging, estimate, leases, lifecycle, outcomes, pins, recording, room, supply
 from samrm_bs.station.books import Books, Project
+from samrm_bs.station.census import Census
 from samrm_bs.station.copies import facts_of
 from samrm_bs.station.gates import GateKeeper
 from samrm_bs.station.ledger import Ledger
+from samrm_bs.station.lookout import Lookout
+from samrm_bs.station.replicas import Replicas
 from samrm_bs.station.staging import Stager
 from samrm_bs.stores.base import Store
 
 
 class Station:
     def __init__(self, config: Config, ledger: Ledger) -> None:
+        room.give_size(config)
         self.config = config
         self.books = Books(config, ledger)
         self.stores: dict[str, Store] = {
             name: plugins.load(plugins.STORES, settings.kind)(settings) for name, settings in config.stores.items()
         }
         drives = {name: store.drives for name, store in config.stores.items()}
-        self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes))
+        own_bytes = {name: config.capacity(name) for name, store in config.stores.items() if store.in_place}
+        self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes))
         self.stager = Stager(self.stores, self.books, self._fetch_ended)
+        self.replicas = Replicas(self.books, self.policy, self.stager, self.settle)
+        self._lookout = Lookout(self.books, self.policy, self.new_census, self.settle)
         self.gates = {
             name: GateKeeper(self.books, name, self.settle)
             for name, batch in config.batch.items()
@@ -50,11 +57,14 @@ class Station:
                 lifecycle.restore(books, record)
         self.settle()
 
+    def new_census(self) -> Census:
+        return Census(self.stores, self.books.copies, self.policy.cache)
+
     def settle(self, decide: bool = False) -> None:
         """Follow a change of the books through to all its consequences. Call it before the next await."""
         books = self.books
-        while decide or books.events or books.unsettled:
-            if decide or books.events:
+        while decide or books.events or books.lost or books.unsettled:
+            if decide or books.events or books.lost:
                 self._consult_policy()
                 decide = False
                 continue
@@ -73,17 +83,24 @@ class Station:
         books.lost.clear()
         for action in self.policy.handle(time.monotonic(), events):
             self._carry_out(action)
+        if not books.events:
+            self._review_pins()
         if self._alarm:
             self._alarm.cancel()
         if self.policy.wake_at is not None:
             self._alarm = asyncio.get_running_loop().call_at(self.policy.wake_at + 0.001, self.settle, True)
 
+    def _review_pins(self) -> None:
+        for project in self.books.pinning:
+            pins.review(self.books, self.policy, project)
+
     def _settle_project(self, project: Project) -> None:
         keeper = self.gates.get(project.record.batch)
         if project.record.state == "ending":
+            estimate.note_speeds(self.books, self.policy)
             recording.note_measurements(self.books, self.policy)
         lifecycle.end_if_due(self.books, project)
-        if project.record.id in self.books.projects:
+        if project.record.id in self.books.projects and project.record.pin_s is None:
             supply.reconcile(self.books, project, may_submit=keeper is None or project.gate_is_set)
             if keeper:
                 keeper.project_changed(project)
@@ -100,7 +117,7 @@ class Station:
                     project.allowed = action.jobs
                     books.unsettled[project] = None
             case m.Fetch():
-                self.stager.fetch(action.store, action.keys)
+                self._fetch(action)
             case m.Evict():
                 self.stager.evict(books.copies.known[action.key])
             case m.Forget():
@@ -108,9 +125,19 @@ class Station:
                     books.copies.known.pop(action.key, None)
             case m.Abandon():
                 project = books.projects[action.project]
-                outcomes.abandon(books, project, action.index, action.key, self._fetch_error)
+                if not self.replicas.try_next(project, action.index, action.key):
+                    outcomes.abandon(books, project, action.index, action.key, self._fetch_error)
             case _:
                 assert_never(action)
+
+    def _fetch(self, action: m.Fetch) -> None:
+        """A file is requested for the most urgent of the projects that want it."""
+        store, priorities = self.stores[action.store], {}
+        for key in action.keys:
+            project = max((unit.project for unit in self.policy.cache.files[key].units), key=lambda p: p.priority)
+            self.books.copies.known[key].brought_for = self.books.records[project.id].uid
+            priorities[key] = store.priority(project.owner.mode, charging.level(self.config, project.owner.mode))
+        self.stager.fetch(action.store, priorities)
 
     def _fetch_ended(self, key: str, error: str | None) -> None:
         self._fetch_error = error or ""
@@ -118,12 +145,18 @@ class Station:
         self.settle()
 
     async def look_before_start(self, project: Project) -> None:
-        """Pins can lapse, so a staging store is asked again about the files that a new job will get."""
+        await self._lookout.look(project)
 
     async def keep_house(self) -> None:
-        """Expire leases, and write out changes that no request has waited for."""
+        watcher = room.Room(self.books, self.policy, self.stager, self.settle)
+        await asyncio.gather(self._keep_time(), watcher.keep_watching(), self._lookout.keep_looking())
+
+    async def _keep_time(self) -> None:
+        """Expire leases and pins, and write out changes that no request has waited for."""
         while True:
             await asyncio.sleep(min(1.0, self.config.station.lease / 4))
+            self.replicas.leave_stores_that_are_down()
+            self._review_pins()
             leases.expire(self.books)
             self.settle()
             with contextlib.suppress(StationDown):

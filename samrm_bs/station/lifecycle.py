@@ -11,9 +11,13 @@ from samrm_bs.station.books import Books, Project
 from samrm_bs.station.charging import owner_of
 from samrm_bs.station.copies import facts_of
 from samrm_bs.station.records import FileRecord, JobRecord, ProjectRecord, ProjectState, UnitRecord
-from samrm_bs.station.sources import cache_need
+from samrm_bs.station.sources import cache_need, disk_name, needs
 
 _HELD = "it was submitted with a hold"
+
+
+def title_of(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "_", name)[:40].strip("_.") or "project"
 
 
 def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord], shared: list[FileRecord]) -> Project:
@@ -21,7 +25,7 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
     books.station.projects += 1
     books.station.jobs += asked.wants_stand_in
     books.save_station()
-    title = re.sub(r"[^A-Za-z0-9_.]+", "_", asked.title)[:40].strip("_.") or "project"
+    title = title_of(asked.title)
     if asked.kind == "loop" and title[0].isdigit():
         title = f"_{title}"  # ifdh would take the name for a Data Dispatcher id
     record = ProjectRecord(
@@ -43,6 +47,7 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
         in_parts=asked.in_parts,
         is_dependent=asked.is_dependent,
         stand_in=books.station.jobs if asked.wants_stand_in else None,
+        has_replicas=any(file.replicas for unit in units for file in unit.files),
         files_total=sum(unit.weight for unit in units),
         bytes_total=sum(unit.size for unit in units),
         working_set=max(cache_need(unit.files) for unit in units),
@@ -90,7 +95,7 @@ def activate(books: Books, project: Project) -> None:
     else:
         _set_state(books, project, "running")
     books.copies.bind(project.record.shared)
-    _bind(books, project, list(project.units.values()))
+    bind(books, project, list(project.units.values()))
     _show_to_policy(books, project, list(project.units.values()))
 
 
@@ -111,9 +116,13 @@ def refuse(books: Books, project: Project, cause: str) -> None:
 
 
 def pause(books: Books, project: Project, fault: str | None = None) -> None:
-    if project.record.state == "running":
-        project.record.faulted = fault is not None
+    if project.record.state == "running" or project.record.awaits_room:
+        project.record.faulted, project.record.awaits_room = fault is not None, False
         _set_state(books, project, "paused", fault or "samrm pause was run")
+
+
+def resume(books: Books, project: Project) -> None:
+    _set_state(books, project, "running")
 
 
 def cancel(books: Books, project: Project, note: str = "") -> None:
@@ -149,7 +158,7 @@ def revise(
         _set_state(books, project, "running")
     else:
         _set_state(books, project, record.state, record.note)
-    _bind(books, project, units)
+    bind(books, project, units)
     if is_over:
         record.shared, record.proven = shared, False
         books.copies.bind(shared)
@@ -161,10 +170,15 @@ def revise(
 
 def _pause_if_too_large(books: Books, project: Project) -> None:
     """The cache may have been made smaller since the project began."""
-    largest = max((cache_need(unit.files) for unit in project.units.values()), default=0)
-    need, capacity = largest + cache_need(project.record.shared), books.config.cache.size
-    if need > capacity:
-        pause(books, project, f"it needs {format_size(need)} at once, and the cache now holds {format_size(capacity)}")
+    config, shared = books.config, needs(books.config, project.record.shared)
+    if project.record.working_set + shared.total() <= min(map(config.capacity, config.stores), default=0):
+        return
+    for unit in project.units.values():
+        for disk, need in (needs(config, unit.files) + shared).items():
+            if need > (capacity := config.capacity(disk)):
+                now = f"{disk_name(disk)} now holds {format_size(capacity)}"
+                pause(books, project, f"it needs {format_size(need)} at once, and {now}")
+                return
 
 
 def end_if_due(books: Books, project: Project) -> None:
@@ -174,6 +188,7 @@ def end_if_due(books: Books, project: Project) -> None:
     if record.state not in ("ending", "refused") or project.jobs or record.gate or record.stand_in:
         return
     del books.projects[record.id]
+    books.pinning.pop(project, None)
     if project.in_policy:
         project.in_policy = False
         books.tell(m.ProjectRemoved(record.id))
@@ -197,7 +212,7 @@ def tell_terms(books: Books, project: Project) -> None:
         books.tell(m.ProjectChanged(project.record.id, project.record.terms.max_jobs, is_paused))
 
 
-def _bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
+def bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
     for unit in units:
         if any(file.store for file in unit.files):
             books.copies.bind(unit.files)
@@ -212,6 +227,9 @@ def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> 
         record.id, record.terms.max_jobs, shared, record.proven, owner, record.batch, record.in_parts
     )
     added.is_patient = not record.has_batch_jobs
+    if record.pin_s is not None:
+        added.only_pins = added.proven = True
+        books.pinning[project] = None
     books.tell(added)
     tell_terms(books, project)
     offer(books, project, units)
@@ -219,6 +237,7 @@ def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> 
 
 def _set_state(books: Books, project: Project, state: ProjectState, note: str = "") -> None:
     record = project.record
+    record.awaits_room &= state == "paused"
     record.state, record.note = state, note
     tell_terms(books, project)
     books.save_project(project)

@@ -1,8 +1,9 @@
 """What a result, or the end of a job, means for the count of files."""
 
+import re
 import time
 
-from samrm_bs.errors import exit_words, one_line, shown
+from samrm_bs.errors import FULL_DISK, exit_words, one_line, shown
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Ending, Result
 from samrm_bs.station import lifecycle
@@ -34,6 +35,9 @@ def apply_results(books: Books, job: Job, results: list[Result]) -> None:
         elif result.outcome == "interrupted" or (result.outcome == "unreadable" and _restage_lost(books, job, unit)):
             _interrupted(project, unit, result.error)
             _pause_if_all_fail(books, project, unit)
+        elif unit.files and re.search(FULL_DISK, result.error):
+            job.failed_on_a_file = True
+            _met_full_disk(books, project, unit, result.error)
         else:
             job.failed_on_a_file = True
             _failed(project, unit, result.exit_code, result.error)
@@ -42,7 +46,7 @@ def apply_results(books: Books, job: Job, results: list[Result]) -> None:
             unit.seconds = round(result.seconds, 4)
             project.record.proven = project.has_succeeded = True
             project.failing.clear()
-            project.fruitless_jobs = 0
+            project.fruitless_jobs = project.full_disks = 0
         books.save_unit(project, unit)
         books.save_project(project)
         books.tell(
@@ -83,10 +87,29 @@ def abandon(books: Books, project: Project, index: int | None, key: str, cause: 
         return
     unit = project.units[index]
     unit.exit_code, unit.error = None, cause if len(unit.files) == 1 else f"{shown(path)}: {cause}"
+    if others := sum(len(file.replicas) for file in files if file.key == key):
+        unit.error += f" (the last of {others + 1} replicas)"
     _give_up(project, unit)
     _pause_if_all_fail(books, project, unit)
     books.save_unit(project, unit)
     books.save_project(project)
+
+
+def finish_all(books: Books, project: Project) -> None:
+    for unit in list(project.units.values()):
+        _done(project, unit)
+        books.save_unit(project, unit)
+    books.save_project(project)
+
+
+def _met_full_disk(books: Books, project: Project, unit: UnitRecord, error: str) -> None:
+    """It costs no attempt. One full node pauses nothing, as long as runs succeed elsewhere."""
+    unit.state, unit.error = "pending", error
+    project.full_disks += 1
+    if project.full_disks >= BAD_JOBS_TO_PAUSE:
+        project.full_disks = 0
+        line = next(line for line in error.splitlines() if re.search(FULL_DISK, line))
+        lifecycle.pause(books, project, f"its runs find a disk or quota full: {line[-300:]}")
 
 
 def _settle_finished(books: Books, job: Job, ending: Ending) -> None:
@@ -97,7 +120,7 @@ def _settle_finished(books: Books, job: Job, ending: Ending) -> None:
             _done(project, unit)
         elif job.failed_on_a_file or (ending.interrupted and job.record.cancelling):
             unit.state = "pending"
-        elif ending.interrupted:
+        elif ending.interrupted or re.search(FULL_DISK, ending.error):
             _interrupted(project, unit, ending.error)
         else:
             _failed(project, unit, ending.exit_code, ending.error)

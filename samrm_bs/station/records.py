@@ -21,6 +21,9 @@ class FileRecord(Struct, omit_defaults=True, gc=False):
     stamp: str = ""  # changes when the source is rewritten
     public: bool = False  # every user may read the source
     key: str = ""  # of its copy in the cache
+    replicas: tuple["FileRecord", ...] = ()  # the same file elsewhere, the cheapest first
+    has_failed: bool = False  # as one replica of several
+    brought_for: int | None = None  # a copy's first user
 
 
 class UnitRecord(Struct, omit_defaults=True, gc=False):
@@ -83,6 +86,10 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     in_parts: bool = False
     is_dependent: bool = False
     faulted: bool = False  # paused by the station, not by its user
+    awaits_room: bool = False  # paused until the cache's disk has some
+    has_replicas: bool = False
+    pin_s: float | None = None
+    pinned_until: float | None = None
     cancelled: bool = False
     proven: bool = False
     first_native_id: str | None = None
@@ -103,6 +110,10 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_over(self) -> bool:
         return self.state in ("complete", "failed", "cancelled")
+
+    @property
+    def shown_state(self) -> str:
+        return "pinned" if self.pinned_until and self.state == "running" else self.state
 
     @property
     def has_batch_jobs(self) -> bool:
@@ -134,6 +145,7 @@ class StationRecord(Struct):
     projects: int = 0  # the last numbers given out
     jobs: int = 0
     measured: dict[str, float] = {}  # of the site, for replaying its load
+    speeds: dict[str, tuple[float, float]] = {}  # by store, for estimates
 
 
 class DatasetSummary(Struct):

@@ -14,6 +14,7 @@ from samrm_bs.config import Config
 from samrm_bs.errors import AlreadyRunning, SamError, cause
 from samrm_bs.station import agents
 from samrm_bs.station.access import Access
+from samrm_bs.station.cache_routes import CacheRoutes
 from samrm_bs.station.core import Station
 from samrm_bs.station.edge import LARGEST_BODY, durable_replies
 from samrm_bs.station.ledger import Ledger
@@ -53,6 +54,7 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     app = web.Application(client_max_size=LARGEST_BODY, middlewares=[durable_replies(station)])
     app.add_routes([*UserRoutes(station, access, network.open_port).table(), *WorkRoutes(station, access).table()])
     app.add_routes(SamRoutes(station, access).table())
+    app.add_routes(CacheRoutes(station, access).table())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
     await runner.setup()
     chores = []
@@ -84,7 +86,7 @@ async def _until_stopped(station: Station) -> None:
         try:
             await asyncio.wait_for(station.stopping.wait(), min(limit, 60))
         except TimeoutError:
-            if any(map(agents.needs_agent, station.books.projects.values())):
+            if station.books.pinning or any(map(agents.needs_agent, station.books.projects.values())):
                 station.last_request = time.monotonic()
             if not is_personal or time.monotonic() - station.last_request < limit:
                 continue

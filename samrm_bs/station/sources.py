@@ -1,10 +1,11 @@
 """Check the files that a user lists against their stores. All but looking up blocks, so it runs in a thread."""
 
+import contextlib
 import functools
 import os
 import secrets
 import stat
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from samrm_bs import checksums, urls
@@ -18,15 +19,38 @@ from samrm_bs.stores.base import Facts, Store
 from samrm_bs.stores.errors import FetchError, StoreDown
 
 
+class TooLarge(SamError):
+    """It can never fit on its disk."""
+
+
 def cache_need(files: list[FileRecord]) -> int:
     return sum(file.size for file in files if file.store)
+
+
+def needs(config: Config, files: Iterable[FileRecord]) -> Counter[str | None]:
+    """Return the bytes that the files take in each staging store and, under None, in the cache."""
+    sizes: Counter[str | None] = Counter()
+    for file in files:
+        if file.store:
+            sizes[file.store if config.stores[file.store].in_place else None] += file.size
+    return sizes
+
+
+def disk_name(staging_store: str | None) -> str:
+    return f"the store {staging_store}'s capacity" if staging_store else "the cache"
+
+
+def _contradict(one: str | None, other: str | None) -> bool:
+    return bool(one and other and one != other and one.partition(":")[0] == other.partition(":")[0])
 
 
 class Inspector:
     """Looks at sources on behalf of one user, for one dataset."""
 
-    def __init__(self, config: Config, stores: Mapping[str, Store], uid: int) -> None:
+    def __init__(self, config: Config, stores: Mapping[str, Store], uid: int, must_fit: bool = True) -> None:
         self._config = config
+        self._must_fit = must_fit
+        self._least_capacity = min(map(config.capacity, config.stores), default=0)
         self._stores = stores
         self._reader = Reader(uid)
         self._real_folder = functools.cache(os.path.realpath)
@@ -35,22 +59,50 @@ class Inspector:
         self._told: dict[str, Facts | FetchError] = {}
 
     async def look_up(self, files: Iterable[ListedFile]) -> None:
-        """Ask remote stores about the files of which the dataset does not give both size and checksum."""
+        """Ask remote stores what the dataset does not tell."""
         unknown = defaultdict(list)
-        for file in files:
-            if file.source and file.source[0] != "/" and (file.size is None or not file.checksum):
-                unknown[self._remote_store(file.source)].append(file.source)
+        for file in (one for listed in files for one in (listed, *listed.replicas)):
+            if file.source and file.source[0] != "/" and self._is_worth_asking(file):
+                with contextlib.suppress(SamError):  # `describe` says so, unless there is another replica
+                    unknown[self._remote_store(file.source)].append(file.source)
         for store, sources in unknown.items():
             try:
                 self._told |= await self._stores[store].inspect(sources)
             except StoreDown as outage:
                 self._told |= dict.fromkeys(sources, FetchError(str(outage)))
 
+    def _is_worth_asking(self, file: ListedFile) -> bool:
+        """A streamed file is never copied, so its checksum can only be compared with the store's."""
+        store = self._stores.get(self._config.store_of(file.source or "") or "")
+        if store is None or file.size is None or not file.checksum:
+            return True
+        return store.settings.in_place or (store.inspects_volumes and file.volume is None)
+
     async def look_up_again(self, files: Iterable[FileRecord]) -> None:
-        remote = (file for file in files if urls.is_url(file.source) and self._config.store_of(file.source))
+        replicas = (one for file in files for one in (file, *file.replicas))
+        remote = (file for file in replicas if urls.is_url(file.source) and self._config.store_of(file.source))
         await self.look_up(ListedFile(file.path, file.source) for file in remote)
 
     def describe(self, listed: ListedFile) -> FileRecord:
+        """A replica that cannot be used is passed over, as long as one can."""
+        if not listed.replicas:
+            return self._describe_one(listed)
+        usable, errors = [], []
+        for replica in (listed, *listed.replicas):
+            try:
+                usable.append(self._describe_one(replica))
+            except SamError as error:
+                errors.append(error)
+        if not usable:
+            raise errors[0]
+        first, *others = [file for file in usable if file.store] or usable[:1]
+        for other in others:
+            if other.size != first.size or _contradict(first.checksum, other.checksum):
+                raise SamError(f"{shown(first.path)} and its replica {shown(other.path)} differ in size or checksum")
+        first.replicas = tuple(others)
+        return first
+
+    def _describe_one(self, listed: ListedFile) -> FileRecord:
         file = (
             self._remote(listed, listed.source) if listed.source and urls.is_url(listed.source) else self._local(listed)
         )
@@ -71,10 +123,16 @@ class Inspector:
         if isinstance(told, Facts):
             if size not in (None, told.size):
                 raise SamError(f"{shown(listed.path)} has {told.size} bytes, but the dataset says {size}")
+            if _contradict(checksum, told.checksum):
+                raise SamError(
+                    f"{shown(listed.path)} has the checksum {told.checksum}, but the dataset says {checksum}"
+                )
             size, checksum, stamp = told.size, checksum or told.checksum, told.stamp
         if size is None:  # with a size it is left to the recall, since some servers cannot see what is on tape alone
             raise SamError(f"the store {store} cannot tell of {shown(listed.path)}: {told or 'give its size'}")
         file = FileRecord(listed.path, size, store, source, listed.volume, listed.position or 0, checksum)
+        if isinstance(told, Facts) and told.volume:
+            file.volume, file.position = told.volume, told.position
         file.stamp, file.is_stores_checksum = checksum or stamp or self._once, bool(checksum) and not listed.checksum
         self.require_fit([file])
         return file
@@ -107,20 +165,30 @@ class Inspector:
     def describe_again(self, file: FileRecord) -> FileRecord:
         if file.store is None:
             return file
-        settings = self._config.stores.get(file.store)
+        first, *others = map(self._listed_again, (file, *file.replicas))
+        first.replicas = tuple(others)
+        return self.describe(first)
+
+    def _listed_again(self, file: FileRecord) -> ListedFile:
+        settings = self._config.stores.get(file.store or "")
         is_told = isinstance(self._told.get(file.source), Facts) or (settings and self._is_mounted(settings.root))
         size, checksum = None if is_told else file.size, None if file.is_stores_checksum else file.checksum
-        return self.describe(ListedFile(file.path, file.source, size, file.volume, file.position, checksum))
+        return ListedFile(file.path, file.source, size, file.volume, file.position, checksum)
 
-    def require_fit(self, files: list[FileRecord], shared: int = 0, is_whole: bool = False) -> None:
-        need, capacity = cache_need(files), self._config.cache.size
-        if need + shared <= capacity:
+    def require_fit(
+        self, files: list[FileRecord], shared: Counter[str | None] | None = None, is_whole: bool = False
+    ) -> None:
+        """`shared` is what the --with inputs take beside them."""
+        if not self._must_fit or (sum(file.size for file in files) <= self._least_capacity and not shared):
             return
-        what = shown(files[0].path)
-        if len(files) > 1:
-            what = f"the {'whole dataset' if is_whole else f'unit of {what}'}, {counted(len(files), 'file')},"
-        beside = f" with {format_size(shared)} of --with inputs" if shared else ""
-        raise SamError(f"{what} is {format_size(need)}{beside}: larger than the cache of {format_size(capacity)}")
+        for disk, need in needs(self._config, files).items():
+            beside, capacity = shared[disk] if shared else 0, self._config.capacity(disk)
+            if need + beside > capacity:
+                what = shown(files[0].path)
+                if len(files) > 1:
+                    what = f"the {'whole dataset' if is_whole else f'unit of {what}'}, {counted(len(files), 'file')},"
+                size = format_size(need) + f" with {format_size(beside)} of --with inputs" * bool(beside)
+                raise TooLarge(f"{what} is {size}: larger than {disk_name(disk)} of {format_size(capacity)}")
 
     def _describe_by_namespace(self, file: FileRecord, listed_size: int | None) -> None:
         try:

@@ -6,12 +6,13 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from samrm_bs.errors import StationDown, cause, shown
+from samrm_bs import checksums, urls
+from samrm_bs.errors import FULL_DISK, StationDown, cause, shown
 from samrm_bs.station.books import Books
 from samrm_bs.station.delivery import Delivery
 from samrm_bs.station.records import CopyRecord, FileRecord
@@ -20,7 +21,7 @@ from samrm_bs.stores.errors import DiskFull, FetchError, StoreDown
 from samrm_bs.stores.outage import Outage
 
 FETCH_TRIES = 3
-_FULL = re.compile("No space left on device|Disk quota exceeded", re.IGNORECASE)
+_FULL = re.compile(FULL_DISK)
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +36,7 @@ class Stager:
         self._ended = ended
         self._tasks: set[asyncio.Task[None]] = set()
         self._evictions: set[asyncio.Task[None]] = set()
+        self._fetches: dict[str, dict[str, asyncio.Task[None]]] = {name: {} for name in stores}
         self._in_order = asyncio.Lock()  # a later batch must not overtake one that waits for evictions
         self._online: Counter[str] = Counter()  # versions of one source in place share its pin
 
@@ -54,14 +56,34 @@ class Stager:
                 self.evict(copy.file)
         return whole
 
-    def fetch(self, store: str, keys: Sequence[str]) -> None:
-        files = [self._copies.known[key] for key in keys]
-        self._start(self._fetch_all(self._stores[store], files, set(self._evictions)))
+    def fetch(self, store: str, priorities: Mapping[str, str]) -> None:
+        """`priorities` has the keys in reading order."""
+        self._start(self._fetch_all(store, priorities, set(self._evictions)))
 
-    def evict(self, file: FileRecord) -> None:
-        task = self._start(self._evict(file))
+    def evict(self, file: FileRecord, after: asyncio.Task[None] | None = None) -> None:
+        task = self._start(self._evict(file, after))
         self._evictions.add(task)
         task.add_done_callback(self._evictions.discard)
+
+    async def evictions_done(self) -> None:
+        if self._evictions:
+            await asyncio.wait(self._evictions)
+
+    def fetching(self, store: str) -> list[str]:
+        return list(self._fetches[store])
+
+    def was_last_down(self, store: str) -> bool:
+        return bool(self._stores[store].outage.cause)
+
+    def is_held_up(self, store: str) -> bool:
+        return self.was_last_down(store) and bool(self._fetches[store])
+
+    def withdraw(self, key: str) -> None:
+        """Give up a fetch. `ended` is not told."""
+        file = self._copies.known[key]
+        task = self._fetches[file.store or ""].pop(key)
+        task.cancel()
+        self.evict(file, after=task)
 
     async def close(self) -> None:
         for task in self._tasks - self._evictions:
@@ -76,7 +98,8 @@ class Stager:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _fetch_all(self, store: Store, files: list[FileRecord], evictions: set[asyncio.Task[None]]) -> None:
+    async def _fetch_all(self, store: str, priorities: Mapping[str, str], evictions: set[asyncio.Task[None]]) -> None:
+        files = [self._copies.known[key] for key in priorities]
         async with self._in_order:
             if evictions:
                 await asyncio.wait(evictions)
@@ -87,24 +110,27 @@ class Stager:
             patiently = AsyncRetrying(retry=retry_if_exception_type(StationDown), wait=wait_exponential(max=30))
             await patiently(self._ledger.commit)
             for file in files:
-                self._start(self._fetch(store, file))
+                request = Request(file.source, None, file.volume, file.position, priorities[file.key])
+                self._fetches[store][file.key] = self._start(self._fetch(self._stores[store], request, file))
 
-    async def _fetch(self, store: Store, file: FileRecord) -> None:
+    async def _fetch(self, store: Store, request: Request, file: FileRecord) -> None:
         tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)
         try:
-            await tries(self.disk.ride, partial(self._fetch_if_there_is_room, store, file))
+            await tries(self.disk.ride, partial(self._fetch_if_there_is_room, store, request, file))
         except Exception as error:  # a third party's store must not leave a file in limbo
             words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
             log.warning("%s could not be fetched: %s", shown(file.source), words)
             self.evict(file)
-            self._ended(file.key, f"the store {file.store} could not deliver it: {words}")
+            failure: str | None = f"the store {file.store} could not deliver it: {words}"
         else:
             self._copies.record(file, present=True)
-            self._ended(file.key, None)
+            failure = None
+        del self._fetches[file.store or ""][file.key]
+        self._ended(file.key, failure)
 
-    async def _fetch_if_there_is_room(self, store: Store, file: FileRecord) -> None:
+    async def _fetch_if_there_is_room(self, store: Store, request: Request, file: FileRecord) -> None:
         try:
-            await self._fetch_once(store, file)
+            await self._fetch_once(store, request, file)
         except (OSError, FetchError) as error:
             if not store.settings.in_place and (words := _FULL.search(str(error))):
                 # A store may be speaking of its own disk.
@@ -121,18 +147,26 @@ class Stager:
             return not _FULL.search(str(error))
         return True
 
-    async def _fetch_once(self, store: Store, file: FileRecord) -> None:
-        request = Request(file.source, None, file.volume, file.position)
-        await (store.fetch(request) if store.settings.in_place else self.delivery.deliver(store, request, file))
+    async def _fetch_once(self, store: Store, request: Request, file: FileRecord) -> None:
+        if not store.settings.in_place:
+            await self.delivery.deliver(store, request, file)
+            return
+        await store.fetch(request)
+        if file.checksum and not urls.is_url(file.source) and await asyncio.to_thread(os.path.exists, file.source):
+            found = await asyncio.to_thread(checksums.of_file, file.source, file.checksum.partition(":")[0])
+            if found != file.checksum:
+                raise FetchError(f"it has the checksum {found}, not {file.checksum}")
 
-    async def _evict(self, file: FileRecord) -> None:
+    async def _evict(self, file: FileRecord, withdrawn: asyncio.Task[None] | None) -> None:
+        if withdrawn:
+            await asyncio.wait([withdrawn])
         self._online[file.source] -= 1
         store = self._stores.get(file.store or "")
         try:
             await self.delivery.remove(file.key)
             if self._online[file.source] <= 0:
                 del self._online[file.source]
-                if store and store.settings.in_place:
+                if store and (store.settings.in_place or withdrawn):
                     await store.release(file.source)
         except (OSError, FetchError, StoreDown) as error:
             log.warning("%s could not be evicted: %s", shown(file.source), error)

@@ -82,7 +82,7 @@ class UserRoutes:
         """With `while=STATE`, wait up to `wait` seconds for the project to leave that state."""
         record, state = self._record(request), request.query.get("while")
         seconds = min(number(request, "wait", 0), LONGEST_WAIT)
-        await self._books.project_changed.until(lambda: record.state != state, seconds)
+        await self._books.project_changed.until(lambda: record.shown_state != state, seconds)
         self._record(request)  # it may have been refused meanwhile
         failures = await views.failures(self._station, record, int(number(request, "failures", 20)))
         return reply(views.project_status(self._station, record) | {"failures": failures})

@@ -18,11 +18,13 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
     live = station.books.projects.get(record.id) or Project(record)
     running = live.jobs_in("running")
     queued = [job for job in live.jobs.values() if job.is_queued]
+    planned = station.policy.projects.get(record.id) if record.pin_s is not None and record.state == "running" else None
+    pinned = [live.units[index] for index in planned.ready if index in live.units] if planned else []
     admitted = sum(job.record.state == "admitted" for job in queued)
     return {
         "project": record.name,
         "job": record.stand_in_id,
-        "state": record.state,
+        "state": record.shown_state,
         "note": record.note,
         "faulted": record.faulted and record.state == "paused",
         "kind": record.kind,
@@ -36,14 +38,15 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
         "terms": wire.plain(record.terms),
         "submitted": record.submitted,
         "ended": record.ended,
+        "pinned_until": record.pinned_until,
         "files": {
             "total": record.files_total,
-            "done": record.files_done,
+            "done": record.files_done + sum(unit.weight for unit in pinned),
             "failed": record.files_failed,
             "in_use": sum(unit.weight for job in running for unit in job.leased.values()),
             "finished": sum(unit.weight for job in running for unit in job.finished.values()),
         },
-        "bytes": {"total": record.bytes_total, "done": record.bytes_done},
+        "bytes": {"total": record.bytes_total, "done": record.bytes_done + sum(unit.size for unit in pinned)},
         "jobs": {
             "running": len(running),
             "admitted": admitted,
@@ -60,13 +63,20 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
 
 def station_status(station: Station, uid: int | None) -> dict[str, Any]:
     """List one user's projects, or with None everyone's."""
-    cache = station.policy.cache.own
     records = (r for r in station.books.records.values() if uid in (None, r.uid) and r.state != "refused")
     return {
-        "cache": {"size": int(cache.capacity), "used": cache.used, "pinned": cache.capacity - cache.room},
+        **spaces(station),
         "stores": {name: store.counters() for name, store in station.stores.items()},
         "projects": [project_status(station, record) for record in records],
     }
+
+
+def spaces(station: Station) -> dict[str, Any]:
+    disks = {
+        disk.name: {"size": int(disk.capacity), "used": disk.used, "pinned": disk.capacity - disk.room}
+        for disk in station.policy.cache.disks
+    }
+    return {"cache": disks.pop(None), "staging": disks}
 
 
 async def failures(station: Station, record: ProjectRecord, limit: int) -> list[dict[str, Any]]:
@@ -90,13 +100,17 @@ async def failures(station: Station, record: ProjectRecord, limit: int) -> list[
 
 def why(station: Station, record: ProjectRecord) -> list[str]:
     name, undone = record.name, record.files_total - record.files_done
-    lines = [f"{name} is {record.state}: {record.files_done:,} of {counted(record.files_total, 'file')} done."]
+    done = project_status(station, record)["files"]["done"]
+    lines = [f"{name} is {record.shown_state}: {done:,} of {counted(record.files_total, 'file')} done."]
     if record.state == "paused":
         lines.append(f"It is paused because {record.note}")
+    if record.state == "paused" and not record.awaits_room:
         lines.append(f"samrm resume {name} goes on; samrm update {name} takes a new script or options first.")
     if record.files_failed:
         lines.append(f"Failed: {counted(record.files_failed, 'file')}; samrm status {name} names them.")
     project = station.books.projects.get(record.id)
+    if project is None and record.pin_s is not None:
+        return lines
     if project is None:
         return lines + ([f"samrm recover {name} runs the remaining {counted(undone, 'file')}."] if undone else [])
     if project.trouble:
@@ -118,7 +132,8 @@ def why(station: Station, record: ProjectRecord) -> list[str]:
 
 def _about_stores(station: Station, project: Project) -> list[str]:
     outages = {name: store.outage.cause for name, store in station.stores.items() if store.outage.cause}
-    if not (outages or station.stager.disk.cause):
+    notes = {name: said for name in station.stores if (said := station.stager.delivery.notes(name))}
+    if not (outages or notes or station.stager.disk.cause):
         return []
     used = {file.store for unit in project.units.values() for file in unit.files} - {None}
     lines = [
@@ -126,6 +141,7 @@ def _about_stores(station: Station, project: Project) -> list[str]:
         for name in outages
         if name in used
     ]
+    lines += [note for name in notes if name in used for note in notes[name]]
     if used and station.stager.disk.cause:
         lines.append(f"No file is fetched until there is room in the cache's folder, {station.stager.disk.cause}")
     return lines

@@ -33,6 +33,7 @@ class Store:
     """Its calls raise FetchError for one file's trouble, and StoreDown for the whole store's."""
 
     Settings: ClassVar[type[StoreSettings]]
+    inspects_volumes: ClassVar[bool] = False  # if so, `inspect` is worth asking even when size and checksum are known
 
     def __init__(self, settings: StoreSettings) -> None:
         self.settings = settings

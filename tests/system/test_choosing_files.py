@@ -58,7 +58,7 @@ def test_a_description_counts_by_store_and_recalls_nothing(lab):
     (lab / "both.csv").write_text(f"path,volume\n{rows}plain,\n")
     store, disk = json.loads(lab.run("samrm", "dataset", "describe", "--json", "both.csv").stdout)["places"]
     assert (store["files"], store["bytes"]) == (4, sum(path.stat().st_size for path in taped))
-    assert store["listed_volumes"] == len({path.parent for path in taped})
+    assert store["tapes"] == len({path.parent for path in taped})
     assert (disk["store"], disk["files"], disk["bytes"]) == (None, 1, 5)
     assert "  ordinary disk: 1 file, 5 B\n" in lab.run("samrm", "dataset", "describe", "both.csv").stdout
     assert not lab.reads()

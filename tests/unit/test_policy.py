@@ -28,7 +28,10 @@ def test_every_unit_ends_once_on_any_site(seed):
     files = [m.FileFacts(f"f{i}", rng.randint(0, 6), "tape", rng.choice(volumes), i) for i in range(60)]
     bounds = {"slots": Bounds(1, 3), "cache": Bounds(0, capacity / 3), "drives": Bounds(0, 1)}
     rules = {"groups": {"bound": GroupRule(3, bounds)}, "modes": {"urgent": ModeRule(priority=1)}}
-    site = VirtualSite(capacity, rng.randint(1, 4), seed, fault_rate=rng.choice([0, 0.1]), **rules)
+    if staging := rng.choice([None, rng.randint(20, 200)]):
+        for file in rng.sample(files, 30):
+            file.store, file.volume = "far", f"far {file.volume}"
+    site = VirtualSite(capacity, rng.randint(1, 4), seed, fault_rate=rng.choice([0, 0.1]), staging=staging, **rules)
     site.bad_files = {file.key for file in rng.sample(files[10:], rng.choice([0, 3]))}
     expected = set()
     for project in range(rng.randint(1, 5)):
@@ -36,7 +39,9 @@ def test_every_unit_ends_once_on_any_site(seed):
         chosen, width = rng.sample(files[10:], rng.randint(1, 50)), rng.choice([1, 1, 2, 50])
         units = [chosen[i : i + width] for i in range(0, len(chosen), width)] + [[]] * rng.choice([0, 2])
         for unit in units:
-            while sum(file.size for file in [*unit, *shared]) > capacity:
+            while any(
+                sum(f.size for f in [*unit, *shared] if f.store == s) > most for s, most in site.capacities.items()
+            ):
                 unit.pop()
         arrival = rng.uniform(0, 500)
         owner = (rng.choice(["plain", "plain", "urgent"]), rng.choice(["free", "bound"]), rng.choice("ab"))
@@ -48,7 +53,8 @@ def test_every_unit_ends_once_on_any_site(seed):
     assert set(site.done) | site.abandoned == expected
     assert set(site.done.values()) <= {1}
     assert not site.policy.projects
-    assert site.policy.cache.own.used == site.policy.cache.own.spare_bytes == sum(site.space.values())
+    disks = site.policy.cache.disks
+    assert sum(d.used for d in disks) == sum(d.spare_bytes for d in disks) == sum(site.space.values())
     assert set(site.policy.cache.files) == site.on_disk
 
 
@@ -141,3 +147,10 @@ def test_drive_shares_hold_on_a_second_store():
         site.add(project, singly(tape_files(1000, 50, group)), seconds=0.1, owner=("default", group))
     reads = [key[0] for key in site.run(until=3000).reads]
     assert reads.count("a") == pytest.approx(reads.count("b"), abs=40)
+
+
+def test_a_full_cache_does_not_hold_up_a_staging_store():
+    site = VirtualSite(5, 1, staging=50)
+    site.add(1, singly(tape_files(100, 2, "a")), jobs_start_at=20_000)
+    site.add(2, [[m.FileFacts(f"b{i}", 10, "far", "W", i)] for i in range(50)], at=500)
+    assert site.run().finished_at[2] < 1000

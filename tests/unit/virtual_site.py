@@ -12,10 +12,23 @@ from samrm_bs.policy.rules import Rules
 
 class VirtualSite:
     def __init__(
-        self, capacity, drives, seed=0, mount=60.0, read=2.0, dispatch=5.0, fault_rate=0.0, groups=None, modes=None
+        self,
+        capacity,
+        drives,
+        seed=0,
+        mount=60.0,
+        read=2.0,
+        dispatch=5.0,
+        fault_rate=0.0,
+        groups=None,
+        modes=None,
+        staging=None,
     ):
-        self.policy = Policy(Rules(capacity, {"tape": drives}, groups or {}, modes or {}))
-        self.capacity, self.mount, self.read, self.dispatch = capacity, mount, read, dispatch
+        """With `staging`, the same library also serves the store "far", which has a disk of that size."""
+        own = {"far": staging} if staging else {}
+        self.policy = Policy(Rules(capacity, dict.fromkeys(["tape", *own], drives), groups or {}, modes or {}, own))
+        self.capacities, drives = {"tape": capacity, **own}, drives * (1 + len(own))
+        self.mount, self.read, self.dispatch = mount, read, dispatch
         self.random, self.fault_rate = random.Random(seed), fault_rate
         self.now, self.timeline, self.serial = 0.0, [], itertools.count()
         self.facts, self.space, self.on_disk, self.bad_files = {}, {}, set(), set()
@@ -73,7 +86,8 @@ class VirtualSite:
             assert key not in self.space, "requested twice"
             self.space[key] = self.facts[key].size
             self.requests[self.facts[key].volume].append(key)
-        assert sum(self.space.values()) <= self.capacity, "the cache is overfilled"
+        used = sum(size for key, size in self.space.items() if self.facts[key].store == action.store)
+        assert used <= self.capacities[action.store], "the disk is overfilled"
         assert len(self.busy | set(self.requests)) <= self.drives, "more volumes than drives"
         self.use_drives()
 
