@@ -60,7 +60,7 @@ async def checked_files(
         raise SamError("a project needs at least one unit, and each needs an index of its own")
     if sum(len(unit.files) for unit in listed) > MOST_FILES:
         raise SamError(f"the dataset has more than the limit of {MOST_FILES:,} files")
-    inspector = Inspector(station.config, station.stores, uid, must_fit)
+    inspector = Inspector(station.config, station.stores, uid)
     if _has_remote_store(station):
         await inspector.look_up(chain(listed_shared, *(unit.files for unit in listed)))
 
@@ -72,12 +72,15 @@ async def checked_files(
         inspector.require_fit(shared)
         beside = needs(station.config, shared)
         for unit in units:
-            if beside or len(unit.files) > 1:
-                inspector.require_fit(unit.files, beside, is_whole)
+            inspector.require_fit(unit.files, beside, is_whole)
+            for file in unit.files:
+                if file.replicas:
+                    file.replicas = tuple(filter(inspector.fits, file.replicas))
 
     units, shared = await asyncio.to_thread(describe)
     await station.replicas.choose(units, station.new_census())
-    await asyncio.to_thread(require_fit)
+    if must_fit:
+        await asyncio.to_thread(require_fit)
     return units, shared
 
 

@@ -47,9 +47,8 @@ def _contradict(one: str | None, other: str | None) -> bool:
 class Inspector:
     """Looks at sources on behalf of one user, for one dataset."""
 
-    def __init__(self, config: Config, stores: Mapping[str, Store], uid: int, must_fit: bool = True) -> None:
+    def __init__(self, config: Config, stores: Mapping[str, Store], uid: int) -> None:
         self._config = config
-        self._must_fit = must_fit
         self._least_capacity = min(map(config.capacity, config.stores), default=0)
         self._stores = stores
         self._reader = Reader(uid)
@@ -134,7 +133,6 @@ class Inspector:
         if isinstance(told, Facts) and told.volume:
             file.volume, file.position = told.volume, told.position
         file.stamp, file.is_stores_checksum = checksum or stamp or self._once, bool(checksum) and not listed.checksum
-        self.require_fit([file])
         return file
 
     def _require_reader(self, store: str, because: str) -> None:
@@ -155,7 +153,6 @@ class Inspector:
             raise SamError(f"{shown(listed.path)} lies outside the roots of the running station's stores")
         checksum = listed.checksum and checksums.normalised(listed.checksum)
         file = FileRecord(listed.path, listed.size or 0, store, source, listed.volume, listed.position or 0, checksum)
-        self.require_fit([file])
         if self._is_mounted(self._config.stores[store].root):
             self._describe_by_namespace(file, listed.size)
         else:
@@ -175,11 +172,14 @@ class Inspector:
         size, checksum = None if is_told else file.size, None if file.is_stores_checksum else file.checksum
         return ListedFile(file.path, file.source, size, file.volume, file.position, checksum)
 
+    def fits(self, file: FileRecord) -> bool:
+        return file.size <= self._config.capacity(file.store)
+
     def require_fit(
         self, files: list[FileRecord], shared: Counter[str | None] | None = None, is_whole: bool = False
     ) -> None:
         """`shared` is what the --with inputs take beside them."""
-        if not self._must_fit or (sum(file.size for file in files) <= self._least_capacity and not shared):
+        if sum(file.size for file in files) <= self._least_capacity and not shared:
             return
         for disk, need in needs(self._config, files).items():
             beside, capacity = shared[disk] if shared else 0, self._config.capacity(disk)

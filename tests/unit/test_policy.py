@@ -49,6 +49,8 @@ def test_every_unit_ends_once_on_any_site(seed):
         if rng.random() < 0.3:
             site.pause(project, arrival + rng.uniform(0, 300), rng.uniform(1, 2000))
         expected |= {(project, index) for index in range(len(units))}
+    for project in range(10, 10 + rng.choice([0, 0, 2])):
+        site.pin(project, rng.sample(files, rng.randint(1, 30)), rng.uniform(0, 500), rng.uniform(1, 5000))
     site.run()
     assert set(site.done) | site.abandoned == expected
     assert set(site.done.values()) <= {1}

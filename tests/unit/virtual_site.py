@@ -37,6 +37,7 @@ class VirtualSite:
         self.units, self.shared, self.seconds, self.limit, self.start_at = {}, {}, {}, {}, {}
         self.allowed, self.admitted, self.jobs, self.holding = Counter(), Counter(), {}, {}
         self.done, self.abandoned, self.finished_at = Counter(), set(), {}
+        self.pinned = {}
         self.asked_at, self.idle_seconds, self.wake = {}, 0.0, None
 
     def add(self, project, units, jobs=4, seconds=10.0, shared=(), at=0.0, jobs_start_at=0.0, owner=()):
@@ -48,6 +49,17 @@ class VirtualSite:
         self.after(
             at, self.tell, m.ProjectAdded(project, jobs, shared, owner=m.Owner(*owner)), m.UnitsAdded(project, facts)
         )
+
+    def pin(self, project, files, at, seconds):
+        def check_and_end():
+            assert {self.pinned[project][index] for index in self.policy.projects[project].ready} <= self.on_disk
+            self.tell(m.ProjectRemoved(project))
+
+        self.pinned[project], self.units[project] = [file.key for file in files], {-1: [], **dict(enumerate(files))}
+        self.facts.update({file.key: file for file in files})
+        added = m.ProjectAdded(project, 1, proven=True, batch="none", is_patient=True, only_pins=True)
+        self.after(at, self.tell, added, m.UnitsAdded(project, [m.UnitFacts(i, [f]) for i, f in enumerate(files)]))
+        self.after(at + seconds, check_and_end)
 
     def pause(self, project, at, seconds):
         def change(paused):
@@ -130,7 +142,8 @@ class VirtualSite:
 
     def abandon(self, action):
         del self.units[action.project][action.index]
-        self.abandoned.add((action.project, action.index))
+        if action.project not in self.pinned:
+            self.abandoned.add((action.project, action.index))
 
     def allow(self, action):
         self.allowed[action.project] = action.jobs
