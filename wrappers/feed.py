@@ -55,18 +55,20 @@ class Feed:
         welcome: dict[str, Any] = self._call("join", facts | {"nonce": os.urandom(8).hex()}, patience)
         if not welcome["refusal"]:
             self._shared, self._slot_began = welcome["shared"], time.monotonic() - facts["age_s"]
-            threading.Thread(target=self._speak_up, args=[welcome["heartbeat_s"]], daemon=True).start()
+            self._keep_alive(welcome["heartbeat_s"])
         return welcome
 
     def name_logs(self, logs: list[str]) -> None:
         with self._calling, contextlib.suppress(SamError):
             self._call("exchange", {"logs": logs}, 0)
 
-    def inquire(self, verb: str) -> Any:
-        """Ask about the project, with this job's results counted, even while `take` waits."""
+    def call_aside(self, path: str, body: dict[str, Any]) -> Any:
+        """Call with the results so far, even while `take` waits."""
         with contextlib.closing(self._connection.another()) as connection:
-            connection.call("POST", f"{self._route}/exchange", json.dumps({"results": list(self._unsent.copy())}))
-            return connection.call("POST", f"{self._route}/{verb}")
+            return connection.call("POST", path, json.dumps(body | {"results": list(self._unsent.copy())}))
+
+    def flush(self) -> None:
+        self.call_aside(f"{self._route}/exchange", {})
 
     def take(self) -> Unit | None:
         """Return the next unit, or None when this job is to take no more. Any signal is such a sign."""
@@ -109,7 +111,7 @@ class Feed:
                 answer = self._exchange(self._lease, self._patience)
         except SamError as error:
             self.trouble = str(error)
-        self._is_dry = bool(answer["stop"])
+        self._is_dry, self.trouble = bool(answer["stop"]), self.trouble or answer.get("trouble")
         shared_problem = self._problem(self._shared)
         for given in answer["units"]:
             unit = Unit(given["index"], self._lease, [path for path, _ in given["files"]], given["has_log"])
@@ -128,6 +130,12 @@ class Feed:
         self._spoke = time.monotonic()
         return answer
 
+    def _keep_alive(self, heartbeat: float) -> None:
+        threading.Thread(target=self._speak_up, args=[heartbeat], daemon=True).start()
+
+    def _give_up(self) -> None:
+        self._signals.end_job()
+
     def _speak_up(self, heartbeat: float) -> None:
         """While one file takes long, keep the lease alive, and let no result or unit wait behind it."""
         while True:
@@ -145,7 +153,7 @@ class Feed:
                     continue
                 except SamError as error:  # its files may have gone to another job
                     self.trouble = str(error)
-                    self._signals.end_job()
+                    self._give_up()
                     return
 
     def _call(self, verb: str, body: dict[str, Any], patience: float) -> Any:

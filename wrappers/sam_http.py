@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import socket
+import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
@@ -14,16 +15,13 @@ from urllib.parse import parse_qsl, unquote
 from samrm_bs.errors import SamError, StationDown, shown
 
 from .sam_port import BASE_PATH
-from .sam_project import NotReady, Process, Refusal, SamProject
+from .sam_process import NotReady, Process, Refusal
+from .sam_project import Directory, NotServed, Project
 
 LARGEST_BODY = 1 << 20
 RETRY_SECONDS = 1
 CLIENT_PATIENCE = 30
-_NO_CATALOGUE = "a job of sam-submit is served only SAM's calls for its own project, and no catalogue"
-_NO_START = (
-    "a job can start no project but its own, on $SAM_DATASET; "
-    "start one with `sam-submit --dataset NAME SCRIPT`, and let the script find $SAM_PROJECT"
-)
+RECOVERY = "snapshot_for_project_name {0} minus (project_name {0} and consumed_status consumed)"
 
 
 class Reply(NamedTuple):
@@ -40,8 +38,10 @@ def parse(target: str, body: bytes) -> tuple[list[str], dict[str, str]]:
 
 
 class Call:
-    def __init__(self, project: SamProject, method: str, target: str, body: bytes, accepts_json: bool) -> None:
-        self._project, self._method = project, method
+    SERVED = "a job of sam-submit is served only SAM's calls for its own project, and no catalogue"
+
+    def __init__(self, directory: Directory, method: str, target: str, body: bytes, accepts_json: bool) -> None:
+        self._directory, self._method = directory, method
         self._path, self._fields = parse(target, body)
         self._wants_json = self._fields.get("format", "json" if accepts_json else "plain") == "json"
 
@@ -50,6 +50,8 @@ class Call:
             return self._route()
         except Refusal as error:
             refusal = error
+        except NotServed as error:
+            refusal = self._not_served(str(error))
         except StationDown as error:
             refusal = Refusal(503, "ServiceUnavailable", str(error))
         except SamError as error:
@@ -64,11 +66,10 @@ class Call:
             raise Refusal(404, "NotFound", f"SAM's calls are below {BASE_PATH}")
         path = self._path[len(base) :]
         if path[:2] != ["projects", "name"] or len(path) < 4:
-            calls = {"POST startProject": self._start, "GET findProject": self._find, "GET projects": self._list}
-            return self._chosen(calls, path)()
-        self._require_own(path[2])
+            return self._about_no_project(path)
+        project = self._directory.find(path[2])
         if len(path) == 6 and path[3] in ("process", "processes", "process_description"):
-            find = self._project.described if path[3] == "process_description" else self._project.process
+            find = project.described if path[3] == "process_description" else project.process
             of_process = {
                 "POST getNextFile": self._next_file,
                 "POST updateFileStatus": self._update_file,
@@ -85,19 +86,23 @@ class Call:
             "GET summary": self._summary,
             "GET recovery_dimensions": self._recovery,
         }
-        return self._chosen(of_project, path[3:])()
+        return self._chosen(of_project, path[3:])(project)
+
+    def _about_no_project(self, path: list[str]) -> Reply:
+        calls = {"POST startProject": self._start, "GET findProject": self._find, "GET projects": self._list}
+        return self._chosen(calls, path)()
 
     def _chosen(self, calls: dict[str, Any], path: list[str]) -> Callable[..., Reply]:
         name = f"{self._method} {'/'.join(path)}"
         if name not in calls:
-            raise self._not_served(f"{shown(name)} is not served: {_NO_CATALOGUE}")
+            raise NotServed(f"{shown(name)} is not served: {self.SERVED}")
         call: Callable[..., Reply] = calls[name]
         return call
 
     def _not_served(self, message: str) -> Refusal:
         """Both clients repeat a call that gets a 5xx, samweb for six hours. A 400 makes them stop and show why."""
-        code = 400 if message in self._project.refused else 501
-        self._project.refused.add(message)
+        code = 400 if message in self._directory.refused else 501
+        self._directory.refused.add(message)
         return Refusal(code, "NotImplemented", message)
 
     def _field(self, name: str, *choices: str) -> str:
@@ -108,41 +113,33 @@ class Call:
             raise Refusal(400, "BadRequest", f"{name} must be one of {', '.join(choices)}, not {shown(value)}")
         return value
 
-    def _require_own(self, name: str) -> None:
-        if name not in self._project.names:
-            message = f"this job knows no project {shown(name)}; its own is $SAM_PROJECT, {self._project.name}"
-            raise Refusal(404, "ProjectNotFound", message)
+    def _url(self, project: Project) -> Reply:
+        return Reply(f"{self._directory.base}/projects/name/{project.name}")
 
     def _start(self) -> Reply:
-        """A script that starts a project on the job's own dataset is given the one that is running."""
-        name, definition = self._field("name"), self._fields.get("defname")
-        if definition is None or definition != self._project.dataset:
-            raise self._not_served(_NO_START)
-        self._project.names.add(name)
-        return Reply(self._project.url)
+        return self._url(self._directory.start(self._field("name"), self._fields))
 
     def _find(self) -> Reply:
-        self._require_own(self._field("name"))
-        return Reply(self._project.url)
+        return self._url(self._directory.find(self._field("name")))
 
     def _list(self) -> Reply:
-        return Reply(self._project.name)
+        return Reply("\n".join(self._directory.names()))
 
-    def _establish(self) -> Reply:
+    def _establish(self, project: Project) -> Reply:
         limit = self._fields.get("filelimit", "0")
         if not limit.isdecimal() or len(limit) > 18:
             raise Refusal(400, "BadRequest", f"filelimit must be a number, not {shown(limit)}")
-        return Reply(str(self._project.establish(self._fields, int(limit)).number))
+        return Reply(str(project.establish(self._fields, int(limit)).number))
 
-    def _end(self) -> Reply:
-        self._project.has_ended = True
+    def _end(self, project: Project) -> Reply:
+        project.end()
         return Reply()
 
-    def _status(self) -> Reply:
-        return Reply(self._project.summary()["project_status"])
+    def _status(self, project: Project) -> Reply:
+        return Reply(project.progress()["project_status"])
 
-    def _summary(self) -> Reply:
-        summary = self._project.summary()
+    def _summary(self, project: Project) -> Reply:
+        summary: dict[str, Any] = project.progress() | {"processes": project.process_summaries()}
         if self._wants_json:
             return Reply(summary)
         lines = [
@@ -152,36 +149,36 @@ class Call:
         ]
         return Reply("\n".join(lines))
 
-    def _recovery(self) -> Reply:
-        names = (name.replace("\\", "\\\\").replace("'", "\\'") for name in self._project.names_to_redo())
-        listed = ", ".join(f"'{name}'" for name in names)
-        return Reply(listed and f"file_name {listed}")
+    def _recovery(self, project: Project) -> Reply:
+        progress = project.progress()
+        has_rest = progress["file_counts"]["consumed"] < progress["files_in_snapshot"]
+        return Reply(RECOVERY.format(project.name) if has_rest else "")
 
     def _next_file(self, process: Process) -> Reply:
         try:
-            file = self._project.next_file(process)
+            file = process.dispenser.next_file(process)
         except NotReady:
             return Reply(f"no file is ready yet:{RETRY_SECONDS}", 202)
         if file is None:
             return Reply(code=204)
-        return Reply(file.url, if_unread=lambda: self._project.take_back(process, file))
+        return Reply(file.url, if_unread=lambda: process.dispenser.take_back(process, file))
 
     def _update_file(self, process: Process) -> Reply:
         status = self._field("status", "transferred", "consumed", "skipped")
-        self._project.set_file_status(process, self._field("filename"), status)
+        process.dispenser.set_file_status(process, self._field("filename"), status)
         return Reply()
 
     def _release_file(self, process: Process) -> Reply:
         status = "consumed" if self._field("status") == "ok" else "skipped"
-        self._project.set_file_status(process, self._field("filename"), status)
+        process.dispenser.set_file_status(process, self._field("filename"), status)
         return Reply()
 
     def _set_status(self, process: Process) -> Reply:
-        self._project.set_status(process, self._field("status", "completed", "finished", "bad"))
+        process.dispenser.set_status(process, self._field("status", "completed", "finished", "bad"))
         return Reply()
 
     def _end_process(self, process: Process) -> Reply:
-        self._project.end_process(process)
+        process.dispenser.end_process(process)
         return Reply()
 
 
@@ -193,7 +190,7 @@ class _Handler(BaseHTTPRequestHandler):
     """Answers in HTTP/1.0 and then closes, since ifdh reads until the end."""
 
     timeout = CLIENT_PATIENCE
-    server: Any  # the project
+    server: Any  # makes a Call
 
     def _handle(self) -> None:
         length = self.headers.get("Content-Length", "0")
@@ -203,7 +200,7 @@ class _Handler(BaseHTTPRequestHandler):
             reply = Reply("the request was cut short", 400)
         else:
             accepts_json = "application/json" in self.headers.get("Accept", "")
-            reply = Call(self.server, self.command, self.path, body, accepts_json).answer()
+            reply = self.server(self.command, self.path, body, accepts_json).answer()
         try:
             self._send(reply)
         except ConnectionError:
@@ -234,6 +231,11 @@ class _Handler(BaseHTTPRequestHandler):
         """The job's log is the program's."""
 
 
-def serve(connection: socket.socket, project: Any) -> None:
+def serve(connection: socket.socket, new_call: Callable[[str, str, bytes, bool], Call]) -> None:
+    """Answer in a thread of its own."""
+    threading.Thread(target=_answer, args=[connection, new_call], daemon=True).start()
+
+
+def _answer(connection: socket.socket, new_call: Any) -> None:
     with connection, contextlib.suppress(OSError):
-        _Handler(connection, connection.getpeername(), project)
+        _Handler(connection, connection.getpeername(), new_call)

@@ -1,4 +1,4 @@
-"""The loopback port at which a loop's program finds SAM's web API, and the variables that name it.
+"""The loopback port at which a program finds SAM's web API, and the variables that name it.
 
 SAM's clients send no token, and show their URLs in `ps`. So the kernel is asked who is calling.
 """
@@ -11,70 +11,84 @@ import socket
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .feed import Feed
-    from .loop import Loop
-    from .sam_project import SamProject
+    from .hands import Hands
+    from .sam_project import JobDirectory
     from .setting import Setting
 
 HOST, BASE_PATH = "127.0.0.1", "/sam/samrm/api"
-_REFUSAL = b"HTTP/1.0 403 Forbidden\r\nContent-Type: text/plain\r\n\r\nthis port belongs to another user's job"
+_REFUSAL = b"HTTP/1.0 403 Forbidden\r\nContent-Type: text/plain\r\n\r\nthis port belongs to another user"
 _REFUSED_KEPT_OPEN = 8
 
 
+def listen(serve: Callable[[socket.socket], None]) -> str:
+    """Give each connection of this user's to `serve`, and return the API's URL."""
+    listener = socket.create_server((HOST, 0), backlog=128)
+    threading.Thread(target=_accept, args=[listener, serve], daemon=True).start()
+    return f"http://{HOST}:{listener.getsockname()[1]}{BASE_PATH}"
+
+
+def variables(base: str, env: Mapping[bytes, bytes], group: str | None) -> dict[str, str]:
+    """Return what SAM's clients need beyond `env`."""
+    usual = {
+        "SAM_EXPERIMENT": "samrm",
+        "SAM_STATION": "samrm",
+        "SAM_GROUP": group or "samrm",
+        "SAM_USER": os.fsdecode(env.get(b"USER") or env.get(b"LOGNAME") or b"%d" % os.getuid()),
+    }
+    missing = {name: value for name, value in usual.items() if not env.get(name.encode())}
+    return missing | dict.fromkeys(("SAM_WEB_BASE_URL", "SAM_WEB_BASE_SSL_URL", "IFDH_BASE_URI"), base)
+
+
 class SamPort:
+    """The port of a loop's job."""
+
     def __init__(self, feed: Feed, setting: Setting) -> None:
         self._feed = feed
         self._setting = setting
-        self._project: SamProject | None = None
+        self._directory: JobDirectory | None = None
         self._base = f"http://{HOST}:0{BASE_PATH}"
 
-    def open(self, loop: Loop) -> dict[str, str]:
+    def open(self, hands: Hands) -> dict[str, str]:
         """Begin to listen, and return the variables for the program."""
         with contextlib.suppress(OSError):  # a node with no loopback can still run other loops
-            listener = socket.create_server((HOST, 0), backlog=128)
-            self._base = f"http://{HOST}:{listener.getsockname()[1]}{BASE_PATH}"
-            threading.Thread(target=self._accept, args=[listener, loop], daemon=True).start()
-        env, plan = self._setting.env, self._setting.plan
-        usual = {
-            "SAM_EXPERIMENT": "samrm",
-            "SAM_STATION": "samrm",
-            "SAM_GROUP": plan.get("group") or "samrm",
-            "SAM_USER": os.fsdecode(env.get(b"USER") or env.get(b"LOGNAME") or b"%d" % os.getuid()),
-        }
-        return {
-            **{name: value for name, value in usual.items() if not env.get(name.encode())},
-            **dict.fromkeys(("SAM_WEB_BASE_URL", "SAM_WEB_BASE_SSL_URL", "IFDH_BASE_URI"), self._base),
-            "SAM_PROJECT_NAME": self._setting.project,
-            "SAM_DATASET": plan.get("dataset") or "",
-        }
+            self._base = listen(partial(self._serve, hands))
+        plan = self._setting.plan
+        own = {"SAM_PROJECT_NAME": self._setting.project, "SAM_DATASET": plan.get("dataset") or ""}
+        return variables(self._base, self._setting.env, plan.get("group")) | own
 
     def complaint(self) -> str | None:
         """Return why the job has not ended well, whatever its exit code."""
-        return self._project.complaint() if self._project else None
+        return self._directory.project.complaint() if self._directory else None
 
-    def _accept(self, listener: socket.socket, loop: Loop) -> None:
-        refused: deque[socket.socket] = deque()  # closing at once would reset them before they read why
-        while True:
-            with contextlib.suppress(OSError):
-                connection, _ = listener.accept()
-                if _caller(connection) == os.getuid():
-                    self._serve(connection, loop)
-                    continue
-                refused.append(connection)
-                if len(refused) > _REFUSED_KEPT_OPEN:
-                    refused.popleft().close()
-                connection.sendall(_REFUSAL)
-                connection.shutdown(socket.SHUT_WR)
+    def _serve(self, hands: Hands, connection: socket.socket) -> None:
+        from .sam_http import Call, serve  # late, since most loops never call
+        from .sam_project import JobDirectory, JobProject
 
-    def _serve(self, connection: socket.socket, loop: Loop) -> None:
-        from .sam_http import serve  # late, since most loops never call
-        from .sam_project import SamProject
+        if self._directory is None:
+            project = JobProject(hands, self._feed, self._setting)
+            self._directory = JobDirectory(self._base, project, self._setting.plan.get("dataset"))
+        serve(connection, partial(Call, self._directory))
 
-        self._project = self._project or SamProject(loop, self._feed, self._setting, self._base)
-        threading.Thread(target=serve, args=[connection, self._project], daemon=True).start()
+
+def _accept(listener: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    refused: deque[socket.socket] = deque()  # closing at once would reset them before they read why
+    while True:
+        with contextlib.suppress(OSError):
+            connection, _ = listener.accept()
+            if _caller(connection) == os.getuid():
+                serve(connection)
+                continue
+            refused.append(connection)
+            if len(refused) > _REFUSED_KEPT_OPEN:
+                refused.popleft().close()
+            connection.sendall(_REFUSAL)
+            connection.shutdown(socket.SHUT_WR)
 
 
 def _caller(connection: socket.socket) -> int | None:

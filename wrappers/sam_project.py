@@ -1,219 +1,128 @@
-"""A project as SAM's clients see it from inside one job: consumer processes, and the files that each was given."""
+"""What SAM's calls act on, and how that looks from inside a job of sam-submit."""
 
 from __future__ import annotations
 
-import os
 import threading
-from collections import Counter, deque
+from abc import ABC, abstractmethod
 from typing import Any
 
 from samrm_bs.errors import shown
 
-from .feed import Feed, Unit
-from .loop import Loop
+from .feed import Feed
+from .hands import Hands
+from .sam_process import Dispenser, Process, Refusal
 from .setting import Setting
 
 IDS_PER_JOB = 100_000  # scripts name their outputs by process id, so no two jobs share one
-FILE_PATIENCE = 1.0
-_IN_HAND = ("delivered", "transferred")
+_NO_START = (
+    "a job can start no project but its own, on $SAM_DATASET; "
+    "start one with `sam-submit --dataset NAME SCRIPT`, or run the script with `samrm sam`"
+)
 
 
-class Refusal(Exception):
-    """`kind` is the name of the exception that samweb raises for it."""
-
-    def __init__(self, code: int, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.code, self.kind = code, kind
+class NotServed(Exception):
+    """A call of SAM's that has no counterpart here."""
 
 
-class NotReady(Exception):
-    """A file may yet come."""
+class Project(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.processes: dict[str, Process] = {}  # those that were established at this port
 
+    @abstractmethod
+    def establish(self, fields: dict[str, str], limit: int) -> Process: ...
 
-class Delivery:
-    """One file of a unit. The loop holds the unit under the name `holder` until all of `unit` are settled."""
+    @abstractmethod
+    def end(self) -> None: ...
 
-    def __init__(self, url: str, holder: bytes, unit: list[Delivery]) -> None:
-        self.url, self.holder, self.unit = url, holder, unit
-        self.status = "waiting"
+    @abstractmethod
+    def progress(self) -> dict[str, Any]:
+        """Return the project's state, and the counts of all its files."""
 
-
-class Process:
-    def __init__(self, number: int, fields: dict[str, str], limit: int) -> None:
-        self.number, self.fields, self.limit = number, fields, limit
-        self.status = "active"
-        self.waiting: deque[Delivery] = deque()
-        self.in_hand: list[Delivery] = []
-        self.settled: dict[str, Delivery] = {}  # the latest by URL, and by name
-        self.counts: Counter[str] = Counter()
-
-    def find(self, filename: str) -> Delivery:
-        """Clients name a file by its URL, by its name, or by the path of their own copy."""
-        name = _name(filename)
-        found = (
-            next((file for file in self.in_hand if file.url == filename), None)
-            or ("/" in filename and self.settled.get(filename))
-            or next((file for file in self.in_hand if _name(file.url) == name), None)
-            or self.settled.get(name)
-        )
-        if not found:
-            raise Refusal(404, "FileNotFound", f"process {self.number} was not given the file {shown(filename)}")
-        return found
-
-    def summary(self) -> dict[str, Any]:
-        return {
-            "process_id": self.number,
-            "status": self.status,
-            "description": self.fields.get("description", ""),
-            "application": {part: self.fields.get(f"app{part}", "") for part in ("family", "name", "version")},
-            "counts": dict(self.counts + Counter(file.status for file in self.in_hand)),
-        }
-
-
-class SamProject:
-    def __init__(self, loop: Loop, feed: Feed, setting: Setting, base: str) -> None:
-        self.name = setting.project
-        self.names = {self.name}  # and those that the program has started it under
-        self.dataset = setting.plan.get("dataset")
-        self.url = f"{base}/projects/name/{self.name}"
-        self.has_ended = False  # for this job
-        self.refused: set[str] = set()  # calls that were answered with 501
-        self._loop, self._feed, self._setting = loop, feed, setting
-        self._processes: dict[str, Process] = {}
-        self._changed = threading.Condition()
-        self._taken: Unit | None = None  # from the loop, and not yet given to a process
-        self._is_taking = self._is_dry = False
-        self._units_given = 0
-
-    def establish(self, fields: dict[str, str], limit: int) -> Process:
-        with self._changed:
-            if self.has_ended:
-                raise Refusal(410, "ProjectEnded", f"this job has ended its part of project {self.name}")
-            if len(self._processes) + 1 >= IDS_PER_JOB:
-                raise Refusal(409, "Conflict", f"one job can have no more than {IDS_PER_JOB - 1:,} processes")
-            process = Process(self._feed.job * IDS_PER_JOB + len(self._processes) + 1, fields, limit)
-            self._processes[str(process.number)] = process
-            return process
+    def process_summaries(self) -> list[dict[str, Any]]:
+        return [process.dispenser.summary(process) for process in list(self.processes.values())]
 
     def process(self, number: str) -> Process:
-        if number not in self._processes:
-            raise Refusal(404, "ProcessNotFound", f"this job has no process {shown(number)}")
-        return self._processes[number]
+        if number not in self.processes:
+            raise Refusal(404, "ProcessNotFound", f"no process {shown(number)} was established at this port")
+        return self.processes[number]
 
     def described(self, description: str) -> Process:
-        with self._changed:
-            found = [each for each in self._processes.values() if each.fields.get("description") == description]
+        found = [each for each in list(self.processes.values()) if each.fields.get("description") == description]
         if len(found) != 1:
             code, kind = (409, "Conflict") if found else (404, "ProcessNotFound")
-            raise Refusal(code, kind, f"this job has {len(found)} processes described as {shown(description)}")
+            raise Refusal(code, kind, f"this port has {len(found)} processes described as {shown(description)}")
         return found[0]
 
-    def next_file(self, process: Process) -> Delivery | None:
-        """Return None when the process is to get no more. A limit never splits a unit."""
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._can_answer(process), FILE_PATIENCE):
-                raise NotReady
-            if self._taken and self._wants_unit(process):
-                self._give(self._taken, process)
-            if process.waiting and self._is_open(process):
-                file = process.waiting.popleft()
-                file.status = "delivered"
-                process.in_hand.append(file)
-                return file
-            if self._feed.trouble:
-                raise Refusal(410, "ProjectEnded", self._feed.trouble)
-            self.end_process(process)
-            return None
 
-    def take_back(self, process: Process, file: Delivery) -> None:
-        """The reply was never read, so the call will be repeated, and must get the same file."""
-        with self._changed:
-            if file.status == "delivered":
-                file.status = "waiting"
-                process.in_hand.remove(file)
-                process.waiting.appendleft(file)
+class Directory(ABC):
+    """The projects that one port serves."""
 
-    def set_file_status(self, process: Process, filename: str, status: str) -> None:
-        with self._changed:
-            file = process.find(filename)
-            if file.status not in _IN_HAND:
-                if status not in (file.status, "transferred"):
-                    raise Refusal(409, "Conflict", f"{shown(filename)} has been released as {file.status} already")
-            elif status == "transferred":
-                file.status = status
-            else:
-                self._settle(process, file, status)
+    def __init__(self, base: str) -> None:
+        self.base = base
+        self.refused: set[str] = set()  # calls that were answered with 501
 
-    def set_status(self, process: Process, status: str) -> None:
-        with self._changed:
-            process.status = status
-            for file in list(process.in_hand) if status == "bad" else []:
-                self._settle(process, file, "skipped")
+    @abstractmethod
+    def names(self) -> list[str]: ...
 
-    def end_process(self, process: Process) -> None:
-        with self._changed:
-            if process.status == "active":
-                process.status = "finished"
+    @abstractmethod
+    def find(self, name: str) -> Project: ...
+
+    @abstractmethod
+    def start(self, name: str, fields: dict[str, str]) -> Project: ...
+
+
+class JobProject(Project):
+    """One job's part in its project."""
+
+    def __init__(self, hands: Hands, feed: Feed, setting: Setting) -> None:
+        super().__init__(setting.project)
+        self._feed, self._dispenser = feed, Dispenser(hands, feed, setting.folder)
+        self._numbering = threading.Lock()
+
+    def establish(self, fields: dict[str, str], limit: int) -> Process:
+        with self._numbering:
+            if self._dispenser.has_ended:
+                raise Refusal(410, "ProjectEnded", f"this job has ended its part of project {self.name}")
+            if len(self.processes) + 1 >= IDS_PER_JOB:
+                raise Refusal(409, "Conflict", f"one job can have no more than {IDS_PER_JOB - 1:,} processes")
+            process = Process(self._feed.job * IDS_PER_JOB + len(self.processes) + 1, fields, limit, self._dispenser)
+            self.processes[str(process.number)] = process
+            return process
+
+    def end(self) -> None:
+        self._dispenser.has_ended = True
+
+    def progress(self) -> dict[str, Any]:
+        self._feed.flush()
+        progress: dict[str, Any] = self._feed.call_aside(f"/v1/jobs/{self._feed.job}/summary", {})
+        return progress
 
     def complaint(self) -> str | None:
-        with self._changed:
-            for process in self._processes.values():
-                if process.status == "bad" and process.counts["consumed"]:
-                    return f"the program set the status of its process {process.number} to bad"
+        for process in list(self.processes.values()):
+            if process.status == "bad" and process.counts["consumed"]:
+                return f"the program set the status of its process {process.number} to bad"
         return None
 
-    def summary(self) -> dict[str, Any]:
-        """The counts of files are the whole project's; the processes are this job's."""
-        summary: dict[str, Any] = self._feed.inquire("summary")
-        with self._changed:
-            return summary | {"processes": [process.summary() for process in self._processes.values()]}
 
-    def names_to_redo(self) -> list[str]:
-        return [_name(path) for path in self._feed.inquire("unconsumed")["paths"]]
+class JobDirectory(Directory):
+    def __init__(self, base: str, project: JobProject, dataset: str | None) -> None:
+        super().__init__(base)
+        self.project, self._dataset = project, dataset
+        self._names = {project.name}  # and those that the program has started it under
 
-    def _is_open(self, process: Process) -> bool:
-        return process.status == "active" and not self.has_ended
+    def names(self) -> list[str]:
+        return [self.project.name]
 
-    def _wants_unit(self, process: Process) -> bool:
-        is_full = 0 < process.limit <= len(process.in_hand) + sum(process.counts.values())
-        return self._is_open(process) and not process.waiting and not is_full
+    def find(self, name: str) -> Project:
+        if name not in self._names:
+            message = f"this job knows no project {shown(name)}; its own is $SAM_PROJECT, {self.project.name}"
+            raise Refusal(404, "ProjectNotFound", message)
+        return self.project
 
-    def _can_answer(self, process: Process) -> bool:
-        """If not, see that a unit is on its way. Taking one may last as long as an outage of the station."""
-        if self._taken or self._is_dry or not self._wants_unit(process):
-            return True
-        if not self._is_taking:
-            self._is_taking = True
-            threading.Thread(target=self._take, daemon=True).start()
-        return False
-
-    def _take(self) -> None:
-        unit = self._loop.take()
-        with self._changed:
-            self._taken, self._is_dry, self._is_taking = unit, unit is None, False
-            self._changed.notify_all()
-
-    def _give(self, unit: Unit, process: Process) -> None:
-        self._units_given += 1
-        holder = b"\0%d" % self._units_given  # no consumer of `samrm next` can have this name
-        files: list[Delivery] = []
-        files += [Delivery(self._setting.on_one_line(path), holder, files) for path in unit.paths]
-        self._taken = None
-        if self._loop.begin(holder, unit):
-            process.waiting += files
-
-    def _settle(self, process: Process, file: Delivery, status: str) -> None:
-        file.status = status
-        process.in_hand.remove(file)
-        process.counts[status] += 1
-        process.settled[file.url] = process.settled[_name(file.url)] = file
-        statuses = {member.status for member in file.unit}
-        if "skipped" in statuses and statuses.isdisjoint(_IN_HAND):
-            process.waiting = deque(other for other in process.waiting if other.unit is not file.unit)
-            self._loop.release(file.holder, failed=True)
-        elif statuses == {"consumed"}:
-            self._loop.release(file.holder, failed=False)
-
-
-def _name(url: str) -> str:
-    return os.path.basename(url).strip()  # as samweb strips what it is given
+    def start(self, name: str, fields: dict[str, str]) -> Project:
+        """A script that starts a project on the job's own dataset is given the one that is running."""
+        if self._dataset is None or fields.get("defname") != self._dataset:
+            raise NotServed(_NO_START)
+        self._names.add(name)
+        return self.project

@@ -57,14 +57,15 @@ class Setting:
         listing = os.path.join(self.folder, "files")
         os.makedirs(self.folder, 0o700, exist_ok=True)
         with open(listing, "wb") as file:
-            file.writelines(os.fsencode(self.on_one_line(path)) + b"\n" for path in paths)
+            file.writelines(os.fsencode(on_one_line(path, self.folder)) + b"\n" for path in paths)
         return listing
 
-    def on_one_line(self, path: str) -> str:
-        """Return the path or, if it has a line break, a link to it that has none."""
-        if "\n" not in path:
-            return path
-        os.makedirs(self.folder, 0o700, exist_ok=True)
-        link = os.path.join(tempfile.mkdtemp(dir=self.folder), os.path.basename(path).replace("\n", "_"))
-        os.symlink(path, link)
-        return link
+
+def on_one_line(path: str, folder: str) -> str:
+    """Return the path or, if it has a line break, a link to it in `folder` that has none."""
+    if "\n" not in path:
+        return path
+    os.makedirs(folder, 0o700, exist_ok=True)
+    link = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(path).replace("\n", "_"))
+    os.symlink(path, link)
+    return link

@@ -9,6 +9,7 @@ import click
 from samrm_bs.cli import display
 from samrm_bs.cli.answers import answer_with, json_option
 from samrm_bs.cli.following import follow
+from samrm_bs.cli.sam_command import sam
 from samrm_bs.client import waiting
 from samrm_bs.client.station import StationClient, project_path
 from samrm_bs.errors import SamError, cause, shown
@@ -182,4 +183,4 @@ def release() -> None:
     """In a job: finish or fail the last file, and take no other."""
 
 
-COMMANDS = [status, why, logs, pause, resume, cancel, recover, update, next_file, release]
+COMMANDS = [status, why, logs, pause, resume, cancel, recover, update, next_file, release, sam]

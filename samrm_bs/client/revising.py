@@ -11,6 +11,7 @@ from samrm_bs.client.station import StationClient, project_path
 from samrm_bs.client.submitting import CHECKING_SECONDS, adapter_for, require_runnable, terms_of, try_out
 from samrm_bs.config import load_config
 from samrm_bs.errors import SamError, cause
+from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.command_line import named_program
 from samrm_bs.jobspec.dialects.base import Dialect
 from samrm_bs.jobspec.model import Program
@@ -25,7 +26,8 @@ _OF_THIS_CALL = {"wait", "json"}
 
 
 def saved_dialect(station: StationClient, name: str) -> Dialect:
-    return _saved(station, station.project(name, failures=0))[2].request.dialect
+    status = station.project(name, failures=0)
+    return _saved(station, status)[2].request.dialect if status["batch"] else dialects.named("slurm")
 
 
 def _saved(station: StationClient, status: dict[str, Any]) -> tuple[ProjectSpool, Terms, Recipe]:
@@ -43,6 +45,8 @@ def revise(station: StationClient, name: str, words: Words, *, recover: bool) ->
     if fixed := [flag for flag, o in OPTIONS.items() if o.field in words.ours.keys() - _CHANGEABLE - _OF_THIS_CALL]:
         raise SamError(f"{fixed[0]} cannot be changed in a project; submit a new one")
     status = station.project(name, failures=0)
+    if not status["batch"]:
+        return _revise_without_jobs(station, status, words, recover)
     spool, terms, old = _saved(station, status)
     program = named_program(words, old.request.dialect)
     typed = {key: value for key, value in words.ours.items() if key in _CHANGEABLE}
@@ -71,6 +75,18 @@ def revise(station: StationClient, name: str, words: Words, *, recover: bool) ->
         places.write_whole(spool.revision(revision, "recipe.json"), wire.encode(kept))
     station.ensure_agent()
     return answer | {"notices": request.notices + answer["notices"]}
+
+
+def _revise_without_jobs(station: StationClient, status: dict[str, Any], words: Words, recover: bool) -> dict[str, Any]:
+    if words.native or words.rest or words.ours.keys() - {"attempts"} - _OF_THIS_CALL:
+        raise SamError(f"project {status['project']} has no batch jobs, so only --attempts can be changed")
+    terms = wire.typed(status["terms"], Terms)
+    terms.attempts = words.ours.get("attempts", terms.attempts)
+    asked = wire.encode(Revision(terms, retry_failed=True, resume=recover))
+    answer: dict[str, Any] = station.call("POST", f"{project_path(status['project'])}/revise", asked, CHECKING_SECONDS)
+    if status["kind"] == "loop" and answer["state"] == "running" and not answer["jobs"]["running"]:
+        answer["notices"].append("it waits for consumers; start them with samrm sam")
+    return answer
 
 
 def _revised_request(old: Recipe, program: Program | None, typed: dict[str, Any], words: Words) -> Request:

@@ -12,6 +12,7 @@ from aiohttp import web
 from samrm_bs import places
 from samrm_bs.errors import Forbidden, NotFound
 from samrm_bs.station.books import Books, Job
+from samrm_bs.station.records import ProjectRecord
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,29 @@ class Access:
         job = self._books.jobs.get(int(request.match_info["job"]))
         if job is None:
             raise NotFound("the station counts this job as ended")
-        given = hashlib.sha256(_token(request)).hexdigest().encode()
-        if not hmac.compare_digest(given, job.project.record.token_hash.encode(errors="replace")):
+        record = job.project.record
+        if not _has_token_of(request, record) and not (record.sam_name and self.user(request).uid == record.uid):
             raise Forbidden("the token is not that of this job's project")
         return job
+
+    def sam_project(self, request: web.Request) -> ProjectRecord:
+        """Return the project that the caller has the token of, or owns."""
+        name = request.match_info["name"]
+        namesakes = [record for record in self._books.records.values() if record.sam_name == name]
+        for record in namesakes:
+            if _has_token_of(request, record):
+                return record
+        uid = self.user(request).uid
+        return next((record for record in namesakes if record.uid == uid), None) or self._books.find(name, uid, False)
 
     def require_hook(self, request: web.Request) -> None:
         if not hmac.compare_digest(_token(request), self._hook_token):
             raise Forbidden("the token is not the station's hook token")
+
+
+def _has_token_of(request: web.Request, record: ProjectRecord) -> bool:
+    given = hashlib.sha256(_token(request)).hexdigest().encode()
+    return hmac.compare_digest(given, record.token_hash.encode(errors="replace"))
 
 
 def _token(request: web.Request) -> bytes:

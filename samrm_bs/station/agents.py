@@ -14,7 +14,7 @@ def orders_for(books: Books, uid: int, cache_resources: set[str]) -> list[Order]
     orders = []
     for project in books.projects.values():
         record = project.record
-        if record.uid != uid:
+        if record.uid != uid or not record.has_batch_jobs:
             continue
         is_gated = record.gate is not None and record.batch not in books.leaking_gates
         steps_down = charging.steps_down(books.config, record)
@@ -79,14 +79,14 @@ def _apply(books: Books, job: Job, news: JobReport) -> None:
         if news.missing_s is None or record.state != "running" or time.monotonic() - job.heard > news.missing_s:
             if record.state != "left":
                 outcomes.end_work(books, job, news.ending or Ending(interrupted=True))
-            _close(books, job)
+            close(books, job)
     elif news.event == "refused" or (is_first and news.event in ("down", "unclear")):
         if is_first:
             lifecycle.refuse(books, project, news.detail)
         elif record.revision == project.record.terms.revision:
             lifecycle.pause(books, project, news.detail)
         if news.event != "unclear" and record.state in ("held", "admitted"):
-            _close(books, job)
+            close(books, job)
     else:
         job.detail = news.detail
         known = (news.native_id or record.native_id, news.time_limit_s or record.time_limit_s)
@@ -97,7 +97,7 @@ def _apply(books: Books, job: Job, news: JobReport) -> None:
             lifecycle.activate(books, project)
 
 
-def _close(books: Books, job: Job) -> None:
+def close(books: Books, job: Job) -> None:
     record = job.record
     record.state = "ended"
     books.save_job(job)

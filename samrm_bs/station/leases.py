@@ -8,7 +8,7 @@ from typing import Any
 from samrm_bs.errors import Forbidden, cause
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Joining
-from samrm_bs.station import lifecycle, supply
+from samrm_bs.station import consumers, lifecycle, supply
 from samrm_bs.station.books import Books, Job, Project
 from samrm_bs.station.records import FileRecord
 
@@ -59,6 +59,7 @@ def _suspect_gate(books: Books, project: Project) -> None:
 def ask(books: Books, job: Job, lease: int, startup: float | None) -> None:
     """Asking again for the same lease gets the same answer."""
     record = job.record
+    consumers.attend(books, job.project)
     if lease < job.asked or is_answered(job, lease):
         return
     job.asked = lease
@@ -108,7 +109,12 @@ def answer(books: Books, job: Job, lease: int) -> dict[str, Any]:
         for unit in job.leased.values()
         if unit.lease == lease
     ]
-    return {"units": units, "stop": None if units else job.record.dismissal}
+    stop, record = None if units else job.record.dismissal, job.project.record
+    return {"units": units, "stop": stop, "trouble": consumers.obstacle(record) if stop and record.sam_name else None}
+
+
+def heartbeat(books: Books) -> float:
+    return min(10.0, books.config.station.lease / 4)
 
 
 def whereabouts(books: Books, files: list[FileRecord]) -> list[tuple[str, int | None]]:
@@ -126,6 +132,9 @@ def served_copy(books: Books, job: Job, path: str) -> str:
 
 def expire(books: Books) -> None:
     """Cancel silent jobs. Their files go to others only once the batch system confirms the end."""
+    for project in books.projects.values():
+        if project.record.sam_name:
+            consumers.review(books, project)
     deadline = time.monotonic() - books.config.station.lease
     for job in books.jobs.values():
         if job.record.state == "running" and job.heard < deadline and not (job.record.cancelling or job.sends_outputs):

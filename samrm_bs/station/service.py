@@ -14,6 +14,7 @@ from samrm_bs.config import Config
 from samrm_bs.errors import AlreadyRunning, SamError, cause
 from samrm_bs.station import agents
 from samrm_bs.station.access import Access
+from samrm_bs.station.books import Project
 from samrm_bs.station.core import Station
 from samrm_bs.station.edge import LARGEST_BODY, durable_replies
 from samrm_bs.station.ledger import Ledger
@@ -52,7 +53,7 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     access = Access(station.books)
     app = web.Application(client_max_size=LARGEST_BODY, middlewares=[durable_replies(station)])
     app.add_routes([*UserRoutes(station, access, network.open_port).table(), *WorkRoutes(station, access).table()])
-    app.add_routes(SamRoutes(station, access).table())
+    app.add_routes(SamRoutes(station, access, network.open_port).table())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
     await runner.setup()
     chores = []
@@ -84,8 +85,14 @@ async def _until_stopped(station: Station) -> None:
         try:
             await asyncio.wait_for(station.stopping.wait(), min(limit, 60))
         except TimeoutError:
-            if any(map(agents.needs_agent, station.books.projects.values())):
+            if any(map(_needs_station, station.books.projects.values())):
                 station.last_request = time.monotonic()
             if not is_personal or time.monotonic() - station.last_request < limit:
                 continue
         return
+
+
+def _needs_station(project: Project) -> bool:
+    """Consumers of SAM's that wait in a batch queue could not start the station on its host."""
+    record = project.record
+    return agents.needs_agent(project) or bool(record.sam_name and record.needs_network and record.state == "running")

@@ -8,11 +8,13 @@ STANDBY_JOBS = 4  # queued and unable to start, so that an admission does not wa
 
 def reconcile(books: Books, project: Project, may_submit: bool) -> None:
     record = project.record
+    if not record.has_batch_jobs:
+        return
     running = project.jobs_in("running")
     may_submit |= record.awaits_others and not project.jobs
     if record.state == "submitting":
         if may_submit and not project.jobs:
-            _new_job(books, project)
+            new_job(books, project)
         return
     free = max(0, record.terms.max_jobs - len(running)) if record.state == "running" else 0
     queued: list[Job] = []
@@ -27,7 +29,7 @@ def reconcile(books: Books, project: Project, may_submit: bool) -> None:
     unclaimed = len(project.units) - sum(len(job.leased) + len(job.finished) for job in running)
     most = 1 if record.awaits_others else admissions + STANDBY_JOBS
     while may_submit and len(queued) < min(free, unclaimed, most):
-        queued.append(_new_job(books, project))
+        queued.append(new_job(books, project))
     for place, job in enumerate(queued):
         if (place < admissions) != (job.record.state == "admitted"):
             job.record.state = "admitted" if place < admissions else "held"
@@ -54,7 +56,7 @@ def _must_be_stopped(job: Job) -> bool:
     return is_running and (job.project.record.cancelled or bool(job.leased))
 
 
-def _new_job(books: Books, project: Project) -> Job:
+def new_job(books: Books, project: Project) -> Job:
     books.station.jobs += 1
     books.save_station()
     terms = project.record.terms

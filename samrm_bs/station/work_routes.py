@@ -53,7 +53,7 @@ class WorkRoutes:
                 "array_job": number_in(record.stand_in_id or record.first_native_id or ""),
                 "is_first": record.jobs_started == 1,
                 "shared": leases.whereabouts(self._books, record.shared),
-                "heartbeat_s": min(10.0, self._books.config.station.lease / 4),
+                "heartbeat_s": leases.heartbeat(self._books),
             }
         )
 

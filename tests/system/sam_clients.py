@@ -17,8 +17,9 @@ class Answer(NamedTuple):
 
 
 class Client:
-    def __init__(self):
-        self.project = self.ok("GET", self.base, "findProject", name=os.environ["SAM_PROJECT"])
+    def __init__(self, name=None, **to_start):
+        method, verb = ("POST", "startProject") if to_start else ("GET", "findProject")
+        self.project = self.ok(method, self.base, verb, name=name or os.environ["SAM_PROJECT"], **to_start)
 
     def ok(self, *words, **fields):
         answer = self.call(*words, **fields)
@@ -91,6 +92,11 @@ def encoded(value):
 def note(line, name="processed"):
     with open(name, "a", errors="backslashreplace") as file:
         print(line, file=file)
+
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.02)
 
 
 def work(path):

@@ -64,7 +64,7 @@ def test_samweb_runs_a_project_of_its_own_on_the_jobs_dataset(lab):
         from concurrent.futures import ThreadPoolExecutor
         base = os.environ["SAM_WEB_BASE_SSL_URL"]
         assert sam.ok("POST", base, "startProject", name="mine", defname=os.environ["SAM_DATASET"]) == sam.project
-        assert sam.ok("GET", base, "projects/name/mine/recovery_dimensions").startswith("file_name 'f0000', 'f0001'")
+        assert sam.ok("GET", base, "projects/name/mine/recovery_dimensions").split()[1] == os.environ["SAM_PROJECT"]
         def consume(description):
             process = sam.establish(description=description)
             for url in sam.files(process):
@@ -174,8 +174,7 @@ def test_another_user_is_refused_though_it_knows_the_url(lab):
     paths = lab.files(2, "disk")
     wait = """
         note(process, "url")
-        while not os.path.exists("go"):
-            time.sleep(0.02)
+        wait_for("go")
     """
     project = lab.submit("--jobs", 1, program(lab, wait, CONSUME_ALL))["project"]
     until(lambda: lab.lines("url"))
