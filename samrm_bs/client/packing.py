@@ -14,8 +14,8 @@ TRAVELLING = {
     "samrm_bs": "__init__ errors places plan",
     "samrm_bs.client": "__init__ iterator job_socket transport",
     "samrm_bs.wrappers": (
-        "__init__ arrival chirp feed job journey launching loop parts per_unit runner sam_http sam_port sam_project "
-        "setting signals"
+        "__init__ arrival chirp feed hands job journey launching loop parts per_unit runner sam_http sam_port "
+        "sam_process sam_project setting signals"
     ),
 }
 _ON_EVERY_WORKER = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/cvmfs/")

@@ -72,7 +72,8 @@ class Feeding:
 
     def _assign(self, job: Job) -> None:
         project, count = job.project, 1
-        if not project.one_unit_per_job and project.unit_seconds.count and project.unit_seconds.value < LEASE_SECONDS:
+        takes_one = project.one_unit_per_job or project.is_patient  # the others would leave, and none come back
+        if not takes_one and project.unit_seconds.count and project.unit_seconds.value < LEASE_SECONDS:
             quick = int(LEASE_SECONDS / max(project.unit_seconds.value, 1e-6))
             count = max(1, min(quick, len(project.ready) // (2 * project.allowed or 1), MOST_UNITS_PER_LEASE))
         units = list(itertools.islice(project.ready.values(), count))

@@ -49,6 +49,8 @@ class Project:
     has_succeeded: bool = False  # with the present program
     most_jobs: int = 0
     turned_away: int = 0  # jobs in a row that started though they were not admitted
+    attended: float = field(default_factory=time.monotonic)  # when a consumer of SAM's was last at work
+    is_unattended: bool = False
     fruitless_jobs: int = 0
     jobs_failing_at_exit: int = 0
     stand_in_trouble: str = ""  # why it is not submitted yet
@@ -93,6 +95,8 @@ class Books:
         number = name.rpartition("-")[2]
         record = self.records.get(int(number)) if number.isdecimal() and len(number) < 19 else None
         if record is None or name not in (record.name, number) or record.state == "refused":
+            record = next((r for r in self.records.values() if (r.sam_name, r.uid) == (name, uid)), None)
+        if record is None:
             raise NotFound(f"there is no project {shown(name)}; samrm status lists yours")
         if record.uid != uid and not is_administrator:
             raise Forbidden(f"project {shown(name)} belongs to another user")

@@ -193,8 +193,11 @@ def offer(books: Books, project: Project, units: list[UnitRecord]) -> None:
 def tell_terms(books: Books, project: Project) -> None:
     """A project that has no gate can start no job, so it must not hold cache."""
     if project.in_policy:
-        is_paused = project.record.state != "running" or project.lacks_gate
-        books.tell(m.ProjectChanged(project.record.id, project.record.terms.max_jobs, is_paused))
+        is_paused = project.record.state != "running" or project.lacks_gate or project.is_unattended
+        most = project.record.terms.max_jobs
+        if project.record.sam_name:  # cache is planned for the consumers that it has
+            most = min(most, len(project.jobs) or 1)
+        books.tell(m.ProjectChanged(project.record.id, most, is_paused))
 
 
 def _bind(books: Books, project: Project, units: list[UnitRecord]) -> None:

@@ -89,6 +89,8 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     gate: str | None = None
     stand_in: int | None = None  # its job number, until it is released
     stand_in_id: str | None = None
+    sam_name: str | None = None  # as SAM's startProject gave it
+    sam_dataset: str | None = None
     ended: float | None = None
     files_total: int = 0
     files_done: int = 0

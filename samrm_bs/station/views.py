@@ -8,6 +8,7 @@ from typing import Any
 from samrm_bs import wire
 from samrm_bs.policy.explain import decisions, explain
 from samrm_bs.quantities import counted
+from samrm_bs.station import consumers
 from samrm_bs.station.agents import needs_agent
 from samrm_bs.station.books import Project
 from samrm_bs.station.core import Station
@@ -107,7 +108,7 @@ def why(station: Station, record: ProjectRecord) -> list[str]:
         )
     if needs_agent(project) and not station.books.agents[record.uid].is_alive:
         lines.append("Its agent is not running, so no job is submitted or released. Any samrm command restarts it.")
-    lines += _about_stores(station, project) + _about_jobs(project)
+    lines += consumers.explain(station.books, project) + _about_stores(station, project) + _about_jobs(project)
     if project.in_policy and record.state != "ending":
         is_single = all(len(unit.files) == 1 for unit in list(project.units.values())[:100])
         lines += explain(station.policy, record.id, "file" if is_single else "unit")
