@@ -52,7 +52,8 @@ def project_lines(status: Status) -> list[str]:
     jobs = status["jobs"]
     counts = f"{jobs['running']} running, {jobs['admitted']} free to start, {jobs['waiting']} waiting for files"
     facts = [f"{key} {shown(status[key])}" for key in ("kind", "batch", "group", "mode") if status[key]]
-    lines = [first, f"  {', '.join(facts)}; at most {counted(status['terms']['max_jobs'], 'job')}"]
+    limit = f"; at most {counted(status['terms']['max_jobs'], 'job')}" if status["batch"] else ""
+    lines = [first, f"  {', '.join(facts)}{limit}"]
     if not status["ended"]:
         lines.append(f"  jobs: {counts}")
     if status["needs_agent"] and not status["agent_alive"]:

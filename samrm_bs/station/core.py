@@ -100,7 +100,7 @@ class Station:
             estimate.note_speeds(self.books, self.policy)
             recording.note_measurements(self.books, self.policy)
         lifecycle.end_if_due(self.books, project)
-        if project.record.id in self.books.projects and project.record.pin_s is None:
+        if project.record.id in self.books.projects:
             supply.reconcile(self.books, project, may_submit=keeper is None or project.gate_is_set)
             if keeper:
                 keeper.project_changed(project)
