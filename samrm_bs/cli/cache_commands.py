@@ -74,7 +74,7 @@ def pin(paths: tuple[str, ...], **terms: Any) -> int:
     from samrm_bs.protocol import ListedUnit
 
     def units(reader: "DatasetReader", station: StationClient) -> list[ListedUnit]:
-        files = {file.source: file for path in paths for file in reader.files_at(path)}
+        files = {file.source or file.path: file for path in paths for file in reader.files_at(path)}
         return [ListedUnit(index, [file]) for index, file in enumerate(files.values(), start=1)]
 
     return _pin(units, **terms)
@@ -93,8 +93,8 @@ def evict(paths: tuple[str, ...], everything: bool, as_json: bool) -> int:
         raise SamError(f"no file of yours in the cache is at or below {', '.join(map(shown, paths))}")
     size = format_size(sum(entry["size"] for entry in found["evicted"]))
     lines = [f"Evicted {counted(len(found['evicted']), 'file')}, {size}"]
-    lines += [f"Kept {counted(len(found['kept']), 'file')}, such as:"] * bool(found["kept"])
-    answer_with(as_json, found, lines + list(map(_entry_line, found["kept"][:10])))
+    lines += [f"Kept {counted(len(found['kept']), 'file')}, pinned or wanted"] * bool(found["kept"])
+    answer_with(as_json, found, lines + list(map(_entry_line, found["kept"][: len(paths)])))
     return int(bool(paths and found["kept"]))
 
 
@@ -128,8 +128,6 @@ def _pin(
         raise SamError(f"a pin lasts at most {LONGEST_PIN // 86400} days; pin again before it ends")
     station, notices = StationClient(), list[str]()
     units = read(DatasetReader(load_config(station.config_path), notices), station)
-    if not any(file.source for unit in units for file in unit.files):
-        raise SamError("these files are on ordinary disk, outside every store, so there is nothing to bring")
     for notice in notices:
         print(f"samrm: note: {notice}", file=sys.stderr)
     asked = wire.encode(Pinning(units, seconds, group, mode))

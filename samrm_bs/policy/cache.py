@@ -162,7 +162,7 @@ class Cache:
     def _leave(self, unit: Unit) -> None:
         project, first, unit.first = unit.project, unit.first, None
         if unit.state is UnitState.READY:
-            project.ready.pop(unit.index, None)
+            project.ready_bytes -= unit.size if project.ready.pop(unit.index, None) else 0
         elif first is not None and unit.state is UnitState.WANTED:
             self._count_wanted(unit, first, -1)
             if not project.wanted[first.volume].units:
@@ -180,6 +180,7 @@ class Cache:
             if not project.ready:
                 project.waiting_since = self.now
             project.ready[unit.index] = unit
+            project.ready_bytes += unit.size
             project.arrivals += was is UnitState.COMING
         elif unit.state is UnitState.WANTED:
             first = unit.first = next(file for file in unit.files if file.state is FileState.ABSENT)

@@ -210,6 +210,7 @@ class Project:
     wanted_bytes: int = 0
     coming: dict[Volume, int] = field(default_factory=dict)
     ready: OrderedDict[int, Unit] = field(default_factory=OrderedDict)
+    ready_bytes: int = 0
     claimed: int = 0
     charged: dict[Disk, float] = field(default_factory=dict)  # bytes; a unit counts on the disk of its first file
     drive_seconds: dict[Store, float] = field(default_factory=dict)  # since the last review

@@ -9,7 +9,7 @@ from samrm_bs.protocol import Forecast, Holding, Prospect
 from samrm_bs.station.books import Books
 from samrm_bs.station.census import Census
 from samrm_bs.station.lifecycle import title_of
-from samrm_bs.station.records import FileRecord, UnitRecord
+from samrm_bs.station.records import FileRecord, ProjectRecord, UnitRecord
 
 
 def holdings(files: list[FileRecord], census: Census) -> list[Holding]:
@@ -66,10 +66,13 @@ def forecast(
         caveats.append("no wait in the batch system's queue is included, since none has been seen")
     jobs = min(asked.jobs, len(units), (pool and pool.is_full and pool.capacity) or asked.jobs)
     start = queue + (0.0 if ready or first == math.inf else last if len(units) == 1 else first)
-    work = _work_seconds(books, uid, asked.title, sum(unit.weight for unit in units))
-    if work is None:
+    if earlier := _namesake(books, uid, asked.title):
+        work = sum(unit.weight for unit in units) * earlier.work_seconds / earlier.files_done
+        caveats.append(f"the program is taken to be as fast as in {earlier.name}")
+    else:
+        work = 0.0
         caveats.append("the program's own time is left out, since no project of this name has run")
-    end = max(start + (work or 0.0) / jobs, last + queue + (work or 0.0) / len(units))
+    end = max(start + work / jobs, last + queue + work / len(units))
     return Forecast(round(start, 1), round(end, 1), caveats)
 
 
@@ -85,9 +88,6 @@ def _delivery(books: Books, policy: Policy, store: Store, place: Holding) -> tup
     return min(own, mount) + min(theirs, mount), own + min(theirs, own * len(rivals))
 
 
-def _work_seconds(books: Books, uid: int, title: str, files: int) -> float | None:
-    name = title_of(title)
-    for record in reversed(books.records.values()):
-        if record.uid == uid and record.files_done and record.name.lstrip("_") == f"{name}-{record.id}":
-            return files * record.work_seconds / record.files_done
-    return None
+def _namesake(books: Books, uid: int, title: str) -> ProjectRecord | None:
+    name, own = title_of(title), (r for r in reversed(books.records.values()) if r.uid == uid and r.files_done)
+    return next((record for record in own if record.name.lstrip("_") == f"{name}-{record.id}"), None)

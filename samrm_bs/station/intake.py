@@ -30,7 +30,9 @@ async def register(station: Station, uid: int, asked: Registration) -> Project:
 async def pin(station: Station, uid: int, asked: Pinning) -> Project:
     group, mode = charging.checked(station.config, uid, asked.group, asked.mode)
     units, _ = await checked_files(station, uid, asked.units, [])
-    files = [file for unit in units for file in unit.files]
+    if not (files := [file for unit in units for file in unit.files if file.store]):
+        raise SamError("these files are on ordinary disk, outside every store, so there is nothing to bring")
+    units = [UnitRecord(index, [file]) for index, file in enumerate(files, start=1)]
     try:
         Inspector(station.config, station.stores, uid).require_fit(files, is_whole=True)
     except TooLarge as error:

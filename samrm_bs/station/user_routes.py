@@ -8,7 +8,7 @@ from aiohttp import web
 
 from samrm_bs.errors import Forbidden, NotFound, SamError, shown
 from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, Registration, Revision
-from samrm_bs.station import agents, intake, lifecycle, recording, views
+from samrm_bs.station import agents, intake, lifecycle, outcomes, recording, views
 from samrm_bs.station.access import Access
 from samrm_bs.station.books import Project
 from samrm_bs.station.core import Station
@@ -103,7 +103,9 @@ class UserRoutes:
 
     async def cancel(self, request: web.Request) -> web.Response:
         record = self._record(request)
-        if not record.is_over:
+        if record.shown_state == "pinned":  # it has done its work
+            outcomes.finish_all(self._books, self._books.projects[record.id])
+        elif not record.is_over:
             lifecycle.cancel(self._books, self._books.projects[record.id])
         return self._changed(record)
 

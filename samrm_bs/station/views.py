@@ -20,7 +20,7 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
     running = live.jobs_in("running")
     queued = [job for job in live.jobs.values() if job.is_queued]
     planned = station.policy.projects.get(record.id) if record.pin_s is not None and record.state == "running" else None
-    pinned = [live.units[index] for index in planned.ready if index in live.units] if planned else []
+    pinned, pinned_bytes = (len(planned.ready), planned.ready_bytes) if planned else (0, 0)
     admitted = sum(job.record.state == "admitted" for job in queued)
     return {
         "project": record.name,
@@ -42,12 +42,12 @@ def project_status(station: Station, record: ProjectRecord) -> dict[str, Any]:
         "pinned_until": record.pinned_until,
         "files": {
             "total": record.files_total,
-            "done": record.files_done + sum(unit.weight for unit in pinned),
+            "done": record.files_done + pinned,
             "failed": record.files_failed,
             "in_use": sum(unit.weight for job in running for unit in job.leased.values()),
             "finished": sum(unit.weight for job in running for unit in job.finished.values()),
         },
-        "bytes": {"total": record.bytes_total, "done": record.bytes_done + sum(unit.size for unit in pinned)},
+        "bytes": {"total": record.bytes_total, "done": record.bytes_done + pinned_bytes},
         "jobs": {
             "running": len(running),
             "admitted": admitted,

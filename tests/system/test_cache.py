@@ -116,7 +116,10 @@ def test_a_dry_run_counts_and_learns_from_a_real_one(lab):
     assert not lab.reads() and not lab.samrm("status")["projects"]
     lab.submit("--wait", *EACH)
     second = estimate(lab)
-    assert (second["files_on_disk"], second["caveats"]) == (len(cached(lab)), [])
+    assert (second["files_on_disk"], second["caveats"]) == (
+        len(cached(lab)),
+        ["the program is taken to be as fast as in sh-1"],
+    )
     assert second["end_s"] < first["end_s"]
     lab.kill_station()
     assert "no estimate" in lab.run("sam-submit", "--dry-run", "--dataset", "files.csv", *EACH).stderr

@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 from samrm_bs import places, wire
 from samrm_bs.client.station import StationClient, private_folder
-from samrm_bs.client.submitting import CHECKING_SECONDS
 from samrm_bs.client.transport import Connection
 from samrm_bs.errors import Forbidden, NotFound, SamError, StationDown, cause
+from samrm_bs.protocol import CHECKING_SECONDS
 
 from ..sam_process import Refusal
 
