@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from samrm_bs import places, plugins, scratch, urls
+from samrm_bs.choice_settings import CandidateSettings
 from samrm_bs.config_file import read_tables
 from samrm_bs.errors import SamError, shown, suggestion
 from samrm_bs.policy.rules import Bounds, GroupRule, ModeRule, Rules
@@ -143,6 +144,7 @@ class Config(Struct, kw_only=True):
     groups: dict[str, GroupSettings]
     modes: dict[str, ModeSettings]
     stores: dict[str, StoreSettings]
+    stations: dict[str, CandidateSettings] = {}
     cache_part: float = 1.0  # of its own bytes and its disk's free ones; the rest is left for outputs
 
     def capacity(self, staging_store: str | None) -> int:
@@ -165,7 +167,7 @@ def load_config(path: str | None) -> Config:
 
 
 def _checked(path: str | None, tables: dict[str, Any]) -> Config:
-    _reject_unknown(tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes"], "at the top")
+    _reject_unknown(tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes", "stations"], "at the top")
     station = _section(tables.get("station", {}), StationSettings, "station")
     station.state_dir = places.state_dir(path, station.state_dir)
     if station.listen is not None:
@@ -189,6 +191,7 @@ def _checked(path: str | None, tables: dict[str, Any]) -> Config:
         groups={n: _section(table, GroupSettings, f"groups.{n}") for n, table in _named(tables, "groups").items()},
         modes={n: _section(table, ModeSettings, f"modes.{n}") for n, table in _named(tables, "modes").items()},
         stores=dict(sorted(stores.items(), key=lambda item: -len(item[1].root))),  # the innermost root owns
+        stations={n: _section(t, CandidateSettings, f"stations.{n}") for n, t in _named(tables, "stations").items()},
         cache_part=(PERSONAL_PART if cache.size else UNSIZED_PART) if is_personal else 1.0,
     )
 
