@@ -27,6 +27,9 @@ _QUANTITIES: dict[type, Callable[[str], object]] = {Size: parse_size, Rate: pars
 class StationSettings(Struct, kw_only=True):
     state_dir: str = ""
     listen: str | None = None
+    name: Annotated[str, Meta(pattern=r"\A\w[\w-]{0,63}\Z")] | None = None
+    broker: str | None = None
+    ticket: str | None = None
     lease: Duration = Duration(600)
     idle_stop: Duration = Duration(3600)
 
@@ -122,6 +125,7 @@ class StoreSettings(Struct, kw_only=True):
     hints: str | None = None
     drives: Positive = 1
     readers: list[str] = []
+    uses: list[str] = []
     capacity: Size | None = None
     cost: Annotated[float, Meta(ge=0)] = 1.0
     priorities: dict[str, int | str] = {}  # by access mode
@@ -167,16 +171,19 @@ def load_config(path: str | None) -> Config:
 
 
 def _checked(path: str | None, tables: dict[str, Any]) -> Config:
-    _reject_unknown(tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes", "stations"], "at the top")
-    station = _section(tables.get("station", {}), StationSettings, "station")
+    reject_unknown(
+        tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes", "stations"], "at the top"
+    )
+    station = section(tables.get("station", {}), StationSettings, "station")
     station.state_dir = places.state_dir(path, station.state_dir)
     if station.listen is not None:
         split_address(station.listen)
-    cache = _section(tables.get("cache", {}), CacheSettings, "cache")
+    station.broker, station.ticket = broker_place(path or "", station.broker, station.ticket, "[station] broker")
+    cache = section(tables.get("cache", {}), CacheSettings, "cache")
     if path and cache.path:
         cache.path = places.beside(path, cache.path)
-    batch = {name: _batch(name, table) for name, table in _named(tables, "batch").items()}
-    stores = {name: _store(path or "", name, table) for name, table in _named(tables, "stores").items()}
+    batch = {name: _batch(name, table) for name, table in named(tables, "batch").items()}
+    stores = {name: _store(path or "", name, table) for name, table in named(tables, "stores").items()}
     is_personal = places.is_personal(path)
     if is_personal and not cache.path and not all(store.in_place for store in stores.values()):
         cache.path = scratch.default_cache()
@@ -187,11 +194,11 @@ def _checked(path: str | None, tables: dict[str, Any]) -> Config:
         station=station,
         batch=batch,
         cache=cache,
-        hooks=_section(tables.get("hooks", {}), HookSettings, "hooks"),
-        groups={n: _section(table, GroupSettings, f"groups.{n}") for n, table in _named(tables, "groups").items()},
-        modes={n: _section(table, ModeSettings, f"modes.{n}") for n, table in _named(tables, "modes").items()},
+        hooks=section(tables.get("hooks", {}), HookSettings, "hooks"),
+        groups={n: section(table, GroupSettings, f"groups.{n}") for n, table in named(tables, "groups").items()},
+        modes={n: section(table, ModeSettings, f"modes.{n}") for n, table in named(tables, "modes").items()},
         stores=dict(sorted(stores.items(), key=lambda item: -len(item[1].root))),  # the innermost root owns
-        stations={n: _section(t, CandidateSettings, f"stations.{n}") for n, t in _named(tables, "stations").items()},
+        stations={n: section(t, CandidateSettings, f"stations.{n}") for n, t in named(tables, "stations").items()},
         cache_part=(PERSONAL_PART if cache.size else UNSIZED_PART) if is_personal else 1.0,
     )
 
@@ -210,11 +217,23 @@ def _require_space(name: str, store: StoreSettings, cache: CacheSettings, is_per
 def split_address(address: str) -> tuple[str, int]:
     match = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", address)
     if not match or int(match[2]) > 65535:
-        raise SamError(f"[station] listen must be HOST:PORT, not {address!r}")
+        raise SamError(f"listen must be HOST:PORT, not {address!r}")
     return match[1], int(match[2])
 
 
-def _named(tables: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
+def broker_place(path: str, address: str | None, ticket: str | None, key: str) -> tuple[str | None, str | None]:
+    """Return a broker's HOST:PORT or absolute folder, and the ticket's path."""
+    ticket = ticket and places.beside(path, ticket)
+    if address is None or "/" in address or ":" not in address:
+        return address and places.beside(path, address), ticket
+    if not re.fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):[0-9]{1,5}", address) or int(address.rpartition(":")[2]) > 65535:
+        raise SamError(f"{key} must be HOST:PORT or a broker's state_dir, not {address!r}")
+    if not ticket:
+        raise SamError(f"{key} is on the network, so it needs a ticket; samrm broker invite writes one")
+    return address, ticket
+
+
+def named(tables: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
     sections = tables.get(group, {})
     if not isinstance(sections, dict) or not all(isinstance(table, dict) for table in sections.values()):
         raise SamError(f"[{group}] needs a name, as in [{group}.main]")
@@ -227,12 +246,12 @@ def _named(tables: dict[str, Any], group: str) -> dict[str, dict[str, Any]]:
 def _batch(name: str, table: dict[str, Any]) -> BatchSettings:
     common = [key for key in BatchSettings.__struct_fields__ if key != "own"]
     if "adapter" not in table:
-        _reject_unknown(table, common, f"in [batch.{name}]")
-    settings = _section({key: table[key] for key in common if key in table}, BatchSettings, f"batch.{name}")
+        reject_unknown(table, common, f"in [batch.{name}]")
+    settings = section({key: table[key] for key in common if key in table}, BatchSettings, f"batch.{name}")
     adapter = plugins.load(plugins.ADAPTERS, settings.adapter)
-    _reject_unknown(table, [*common, *adapter.Settings.__struct_fields__], f"in [batch.{name}]")
+    reject_unknown(table, [*common, *adapter.Settings.__struct_fields__], f"in [batch.{name}]")
     settings.own = {key: value for key, value in table.items() if key not in common}
-    _section(settings.own, adapter.Settings, f"batch.{name}")
+    section(settings.own, adapter.Settings, f"batch.{name}")
     if settings.model not in adapter.abilities_with(settings).models:
         raise SamError(f"[batch.{name}]: the {settings.adapter} adapter has no model {settings.model}")
     return settings
@@ -242,7 +261,7 @@ def _store(path: str, name: str, table: dict[str, Any]) -> StoreSettings:
     if "kind" not in table:
         raise SamError(f"[stores.{name}] needs a kind: {', '.join(plugins.names(plugins.STORES))}")
     shape: type[StoreSettings] = plugins.load(plugins.STORES, str(table["kind"])).Settings
-    settings = _section(table, shape, f"stores.{name}")
+    settings = section(table, shape, f"stores.{name}")
     root = settings.root
     settings.root = urls.canonical(root) if urls.is_url(root) else os.path.realpath(places.beside(path, root))
     for key in settings.paths:
@@ -250,17 +269,17 @@ def _store(path: str, name: str, table: dict[str, Any]) -> StoreSettings:
     return settings
 
 
-def _section(table: object, shape: type[S], name: str) -> S:
+def section(table: object, shape: type[S], name: str) -> S:
     if not isinstance(table, dict):
         raise SamError(f"{name} must be a section, [{name}]")
-    _reject_unknown(table, list(shape.__struct_fields__), f"in [{name}]")
+    reject_unknown(table, list(shape.__struct_fields__), f"in [{name}]")
     try:
         return msgspec.convert(table, shape, dec_hook=quantity)
     except msgspec.ValidationError as error:
         raise SamError(f"[{name}]: {str(error).replace('`$.', '`')}") from None
 
 
-def _reject_unknown(table: dict[str, Any], valid: list[str], where: str) -> None:
+def reject_unknown(table: dict[str, Any], valid: list[str], where: str) -> None:
     for key in table:
         if key not in valid:
             raise SamError(f"unknown key {key!r} {where}{suggestion(key, valid)}")

@@ -10,6 +10,7 @@ from typing import IO
 
 SITE_CONFIG = "/etc/samrm/station.toml"
 SOCKET, ADDRESS, STATION_LOCK = "station.sock", "address.json", "station.lock"
+BROKER_SOCKET, BROKER_LOCK = "broker.sock", "broker.lock"
 OWNER_TOKEN, HOOK_TOKEN = "owner.token", "hook.token"
 AGENT_LOCK, AGENT_LOG, JOURNAL = "agent.lock", "agent.log", "journal"
 

@@ -3,6 +3,7 @@
 import click
 
 from samrm_bs.cli import batch_commands, project_commands, site_commands
+from samrm_bs.cli.broker_commands import broker
 from samrm_bs.cli.cache_commands import cache, prestage
 from samrm_bs.cli.dataset_commands import dataset
 from samrm_bs.cli.simulate_command import simulate
@@ -16,6 +17,7 @@ from samrm_bs.cli.simulate_command import simulate
         dataset,
         prestage,
         cache,
+        broker,
         simulate,
     ]
 )

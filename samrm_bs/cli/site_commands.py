@@ -46,10 +46,14 @@ def stop() -> None:
     except StationDown:
         print("The station is not running.")
         return
+    wait_for_lock(os.path.join(client.state_dir, places.STATION_LOCK), "station")
+
+
+def wait_for_lock(path: str, owner: str) -> None:
     deadline = time.monotonic() + 30
-    while not (lock := places.try_lock(os.path.join(client.state_dir, places.STATION_LOCK))):
+    while not (lock := places.try_lock(path)):
         if time.monotonic() > deadline:
-            raise SamError("the station is still stopping")
+            raise SamError(f"the {owner} is still stopping")
         time.sleep(0.02)
     lock.close()
 

@@ -7,7 +7,7 @@ for each drive-second goes first, unless that would leave either the slots or th
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 from samrm_bs.policy.model import Project, Store, Volume
@@ -90,7 +90,7 @@ class Chooser:
                 for account in self.shares.account(chooser.owner).lineage():
                     committed[account] += left
                     drives[account] += 1
-        for account in self._in_turn(self.shares.root, committed, drives):
+        for account in self.shares.in_turn(committed, drives):
             if choice := self._choose_for(self._lines.get(account, []), mounted):
                 return choice
         return None
@@ -99,16 +99,6 @@ class Chooser:
         cap = self.shares.bounds(group).most
         reading = (v for v in self.store.open if v.group == group and v.pending_files > len(v.reserved))
         return cap < math.inf and sum(1 for _ in reading) >= cap
-
-    def _in_turn(
-        self, parent: Account, committed: dict[Account, float], drives: dict[Account, int]
-    ) -> Iterator[Account]:
-        def turn(account: Account) -> tuple[bool, int, float]:
-            owing = account.debt + committed[account]
-            return drives[account] >= account.least, -account.priority, owing / account.weight
-
-        for child in sorted((a for a in parent.children.values() if a.demand and drives[a] + 1 <= a.most), key=turn):
-            yield from self._in_turn(child, committed, drives) if child.children else [child]
 
     def _choose_for(self, line: list[Project], mounted: Volume | None) -> Choice | None:
         able: list[tuple[Project, Volume]] = []
@@ -135,7 +125,7 @@ class Chooser:
         return Choice(volume, self._riders(volume, project), reason)
 
     def _volume_for(self, project: Project, mounted: Volume | None) -> Volume | None:
-        if mounted in project.wanted:
+        if mounted and mounted in project.wanted and mounted.is_permitted:
             return mounted
         return next((v for v in project.wanted if v.store is self.store and v.is_free), None)
 

@@ -204,6 +204,10 @@ class Policy:
             case m.UnitsWithdrawn():
                 for index in event.indexes:
                     self._give_up(self.projects[event.project].units[index])
+            case m.DrivesPermitted():
+                store = self.cache.stores[event.store]
+                store.permitted, store.drives = event.volumes, event.drives
+                self.recall.look_again()
             case m.CacheResized():
                 self.cache.own.capacity, self._review_at = event.capacity, self.cache.now
             case m.ProjectChanged():

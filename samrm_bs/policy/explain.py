@@ -46,6 +46,8 @@ def _obstacle(policy: Policy, project: Project) -> str:
     if not may_recall(project):
         return "until the program has succeeded on one"
     stores = {volume.store for volume in project.wanted}
+    if not any(volume.is_permitted for volume in project.wanted) and not policy.recall.shortages:
+        return "until the broker gives it a drive"
     if all(len(s.open) == s.drives and all(volume.pending_files for volume in s.open) for s in stores):
         return "because every drive is busy: " + ", ".join(f"{s.name} has drives = {s.drives}" for s in stores)
     home = next(iter(project.wanted)).store.disk

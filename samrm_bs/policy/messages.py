@@ -72,6 +72,15 @@ class CacheResized:
 
 
 @dataclass(slots=True)
+class DrivesPermitted:
+    """A broker allows requests for these volumes alone or, with None, leaves the choice to us."""
+
+    store: str
+    volumes: frozenset[str | None] | None
+    drives: int
+
+
+@dataclass(slots=True)
 class ProjectChanged:
     project: int
     max_jobs: int
@@ -142,6 +151,7 @@ Event = (
     | UnitsAdded
     | UnitsWithdrawn
     | CacheResized
+    | DrivesPermitted
     | ProjectChanged
     | ProjectRemoved
     | FileStaged

@@ -72,6 +72,7 @@ class Store:
     wanted: dict[Volume, None] = field(default_factory=dict)  # those with a backlog
     open: list[Volume] = field(default_factory=list)  # those that we keep a drive for, first served first
     needing_drive: dict[Volume, None] = field(default_factory=dict)
+    permitted: frozenset[str | None] | None = None  # by a broker; None if there is none
     # The guesses are those of a current tape drive.
     mount_seconds: Average = field(default_factory=lambda: Average(150.0))
     file_seconds: Average = field(default_factory=lambda: Average(10.0, 200))
@@ -113,9 +114,13 @@ class Volume:
     waiting_since: float = 0.0
 
     @property
+    def is_permitted(self) -> bool:
+        return self.store.permitted is None or self.name in self.store.permitted
+
+    @property
     def is_free(self) -> bool:
         """Whether a new visit can begin."""
-        return not self.is_open or (self.is_at_rest and not self.serving)
+        return (not self.is_open or (self.is_at_rest and not self.serving)) and self.is_permitted
 
     @property
     def is_at_rest(self) -> bool:

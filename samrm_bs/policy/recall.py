@@ -17,6 +17,7 @@ from samrm_bs.policy.rules import Rules
 MOST_PENDING_FILES = 2000  # for one volume: enough for a store's own scheduler, and bounded for tiny files
 REQUESTED_PART = 16  # the drives together have one part in this many of the cache on request
 BLIND_PART = 3  # the same where volumes are unknown, and the library must do the sorting
+BROKERED_MOUNTS = 0.5  # under a broker, a drive has requests for this many mount times, so it can soon be taken back
 MOUNTS_PER_TURN = 20  # a drive's use is decided anew after reading for this many mount times
 
 
@@ -35,6 +36,11 @@ class Recall:
         self.hungry = {volume: None for store in self.choosers for volume in store.open}
 
     def plan(self) -> None:
+        for store in self.choosers:
+            for volume in [] if store.permitted is None else list(store.open):
+                if not volume.is_permitted and volume.pending_files == len(volume.reserved):
+                    self._close(volume)
+                    self._out_of_choices.discard(store)
         for disk in self._cache.disks:
             shortage = self.shortages.get(disk)
             if shortage is None or shortage.disk.room >= shortage.needed_room:
@@ -118,7 +124,12 @@ class Recall:
         return next((v for v in spent if v in idle), idle[-1] if idle and from_half_read else False)
 
     def _window(self, volume: Volume) -> int:
-        return volume.store.disk.capacity // (REQUESTED_PART * volume.store.drives if volume.name else BLIND_PART)
+        store = volume.store
+        window = store.disk.capacity // (REQUESTED_PART * store.drives if volume.name else BLIND_PART)
+        if store.permitted is None or volume.name is None:
+            return window
+        seconds = BROKERED_MOUNTS * store.mount_seconds.value * bool(store.file_seconds.count)
+        return min(window, int(seconds * store.file_bytes.value / max(store.file_seconds.value, 1e-6)))
 
     def _is_running_low(self, volume: Volume) -> bool:
         """Requests go in batches, which a store handles better than a trickle."""
@@ -128,6 +139,8 @@ class Recall:
     def take_drive(self, choice: Choice) -> bool:
         """Open a volume out of turn, at the cost of a half-read one if need be."""
         volume = choice.volume
+        if not volume.is_permitted:
+            return False
         drive = volume if volume.is_open else self._idle_drive(volume.store, from_half_read=True)
         if drive is not False:
             self.begin(choice, drive)
@@ -137,9 +150,7 @@ class Recall:
         volume, store = choice.volume, choice.volume.store
         if not volume.is_open:
             if isinstance(drive, Volume) and len(store.open) >= store.drives:
-                store.open.remove(drive)
-                drive.is_open = drive.delivering = False
-                drive.serving = []
+                self._close(drive)
             store.open.append(volume)
             volume.is_open, volume.opened = True, self._cache.now
         volume.serving, volume.reason = choice.serving, choice.reason
@@ -150,6 +161,12 @@ class Recall:
         for project in choice.serving:
             reason = choice.reason if project is choice.serving[0] else "another project has it mounted"
             project.record(self._cache.now, f"reading {where}: {reason}")
+
+    @staticmethod
+    def _close(volume: Volume) -> None:
+        volume.store.open.remove(volume)
+        volume.is_open = volume.delivering = False
+        volume.serving = []
 
     def fill(self, volume: Volume) -> bool:
         """Reserve space along the volume. Return False if it is left waiting for more."""
@@ -173,7 +190,7 @@ class Recall:
         return True
 
     def _next_unit(self, volume: Volume) -> Unit | None:
-        if volume.budget <= 0:
+        if volume.budget <= 0 or not volume.is_permitted:
             return None
         heads = [
             next_wanted(project, volume)
@@ -185,6 +202,8 @@ class Recall:
     def _request_reserved(self, store: Store) -> None:
         # Reserved space is useless until it is filled, so it may take the drive of a half-read volume.
         for volume in sorted(store.needing_drive, key=lambda v: not v.is_open):
+            if not volume.is_permitted:
+                continue
             if volume.pending_files == len(volume.reserved):
                 users = volume.serving or [unit.project for unit in volume.reserved[0].units]
                 volume.group = users[0].owner.group if users else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from samrm_bs.policy.messages import Owner
@@ -80,6 +80,19 @@ class Shares:
         """Set each account's grant, leaning so that debts are repaid."""
         self.root.grant = min(total, self.root.demand)
         self._grant(self.root)
+
+    def in_turn(
+        self, committed: Mapping[Account, float], held: Mapping[Account, int], parent: Account | None = None
+    ) -> Iterator[Account]:
+        """Yield the users' accounts that may have one more of what cannot be split, the one owed most first."""
+
+        def turn(account: Account) -> tuple[bool, int, float]:
+            owing = account.debt + committed[account]
+            return held[account] >= account.least, -account.priority, owing / account.weight
+
+        children = (parent or self.root).children.values()
+        for child in sorted((a for a in children if a.demand and held[a] + 1 <= a.most), key=turn):
+            yield from self.in_turn(committed, held, child) if child.children else [child]
 
     def _add_up(self) -> None:
         for name, accounts in self._groups.items():

@@ -18,6 +18,7 @@ from samrm_bs.station.copies import facts_of
 from samrm_bs.station.gates import GateKeeper
 from samrm_bs.station.ledger import Ledger
 from samrm_bs.station.lookout import Lookout
+from samrm_bs.station.permits import Permits
 from samrm_bs.station.replicas import Replicas
 from samrm_bs.station.staging import Stager
 from samrm_bs.stores.base import Store
@@ -35,6 +36,7 @@ class Station:
         own_bytes = {name: config.capacity(name) for name, store in config.stores.items() if store.in_place}
         self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes))
         self.stager = Stager(self.stores, self.books, self._fetch_ended)
+        self.permits = Permits(self.books, self.policy, self.settle)
         self.replicas = Replicas(self.books, self.policy, self.stager, self.settle)
         self._lookout = Lookout(self.books, self.policy, self.new_census, self.settle)
         self.gates = {
@@ -85,6 +87,7 @@ class Station:
             self._carry_out(action)
         if not books.events:
             self._review_pins()
+        self.permits.policy_has_changed()
         if self._alarm:
             self._alarm.cancel()
         if self.policy.wake_at is not None:

@@ -1,4 +1,4 @@
-"""Where the station listens, and the file that tells clients and jobs how to reach it."""
+"""Where a station or broker listens, and the file that tells clients and jobs how to reach it."""
 
 import asyncio
 import contextlib
@@ -6,23 +6,29 @@ import datetime
 import hashlib
 import ipaddress
 import json
+import logging
 import os
+import resource
 import socket
 import ssl
+from collections.abc import Iterator
 
 import psutil
 from aiohttp import web
 
 from samrm_bs import places
-from samrm_bs.config import Config, split_address
-from samrm_bs.errors import SamError, cause
+from samrm_bs.config import split_address
+from samrm_bs.errors import AlreadyRunning, SamError, cause
 
 
 class Network:
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._folder = config.station.state_dir
-        self._socket_path = os.path.join(self._folder, places.SOCKET)
+    def __init__(
+        self, folder: str, listen: str | None, socket_name: str = places.SOCKET, always_tls: bool = False
+    ) -> None:
+        self._folder = folder
+        self._listen = listen
+        self._always_tls = always_tls
+        self._socket_path = os.path.join(folder, socket_name)
         self._address: dict[str, object] = {"socket": self._socket_path, "hosts": []}
         self._lock = asyncio.Lock()
         self._runner: web.BaseRunner | None = None
@@ -45,11 +51,11 @@ class Network:
         async with self._lock:
             if self._address["hosts"] or self._runner is None:
                 return
-            listen = self._config.station.listen
-            host, port = split_address(listen) if listen else ("0.0.0.0", 0)
+            host, port = split_address(self._listen) if self._listen else ("0.0.0.0", 0)
             listener = self._bind(host, port)
             bound = ipaddress.ip_address(listener.getsockname()[0])
-            context, fingerprint = (None, None) if bound.is_loopback else await asyncio.to_thread(self._tls)
+            is_plain = bound.is_loopback and not self._always_tls
+            context, fingerprint = (None, None) if is_plain else await asyncio.to_thread(certificate_in, self._folder)
             await web.SockSite(self._runner, listener, ssl_context=context, backlog=4096).start()
             hosts = _own_names() if bound.is_unspecified else [host]
             self._address |= {"hosts": hosts, "port": listener.getsockname()[1], "fingerprint": fingerprint}
@@ -79,15 +85,33 @@ class Network:
         address = {"port": self._former_port} | self._address
         places.write_whole(os.path.join(self._folder, places.ADDRESS), json.dumps(address), 0o644)
 
-    def _tls(self) -> tuple[ssl.SSLContext, str]:
-        path = os.path.join(self._folder, "tls.pem")
-        if not os.path.exists(path):
-            places.write_whole(path, _new_certificate_and_key())
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(path)
-        with open(path) as file:
-            certificate = "".join(file.read().partition("-----END CERTIFICATE-----")[:2])
-        return context, hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
+
+@contextlib.contextmanager
+def owning(folder: str, lock_name: str, what: str, mode: int = 0o755) -> Iterator[None]:
+    """Be the one process that serves from a state folder."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        os.makedirs(folder, mode, exist_ok=True)
+        lock = places.try_lock(os.path.join(folder, lock_name))
+    except OSError as error:
+        raise SamError(f"cannot use the state folder {cause(error)}") from None
+    if lock is None:
+        raise AlreadyRunning(f"a {what} is running on {folder} already")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each job or child keeps a connection open
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with lock:
+        yield
+
+
+def certificate_in(folder: str) -> tuple[ssl.SSLContext, str]:
+    path = os.path.join(folder, "tls.pem")
+    if not os.path.exists(path):
+        places.write_whole(path, _new_certificate_and_key())
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(path)
+    with open(path) as file:
+        certificate = "".join(file.read().partition("-----END CERTIFICATE-----")[:2])
+    return context, hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
 
 
 def _own_names() -> list[str]:

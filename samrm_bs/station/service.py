@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import resource
 import signal
 import time
 
@@ -11,7 +10,6 @@ from aiohttp import web
 
 from samrm_bs import places
 from samrm_bs.config import Config
-from samrm_bs.errors import AlreadyRunning, SamError, cause
 from samrm_bs.station import agents
 from samrm_bs.station.access import Access
 from samrm_bs.station.books import Project
@@ -19,7 +17,7 @@ from samrm_bs.station.cache_routes import CacheRoutes
 from samrm_bs.station.core import Station
 from samrm_bs.station.edge import LARGEST_BODY, durable_replies
 from samrm_bs.station.ledger import Ledger
-from samrm_bs.station.network import Network
+from samrm_bs.station.network import Network, owning
 from samrm_bs.station.sam_routes import SamRoutes
 from samrm_bs.station.user_routes import UserRoutes
 from samrm_bs.station.work_routes import WorkRoutes
@@ -28,18 +26,8 @@ log = logging.getLogger(__name__)
 
 
 def run_station(config: Config) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     folder = config.station.state_dir
-    try:
-        os.makedirs(folder, 0o700 if places.is_personal(config.path) else 0o755, exist_ok=True)
-        lock = places.try_lock(os.path.join(folder, places.STATION_LOCK))
-    except OSError as error:
-        raise SamError(f"cannot use the state folder {cause(error)}") from None
-    if lock is None:
-        raise AlreadyRunning(f"a station is running on {folder} already")
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each job keeps a connection open
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with lock:
+    with owning(folder, places.STATION_LOCK, "station", 0o700 if places.is_personal(config.path) else 0o755):
         ledger = Ledger(os.path.join(folder, "ledger.sqlite"))
         try:
             asyncio.run(_serve(config, ledger))
@@ -48,7 +36,7 @@ def run_station(config: Config) -> None:
 
 
 async def _serve(config: Config, ledger: Ledger) -> None:
-    station, network = Station(config, ledger), Network(config)
+    station, network = Station(config, ledger), Network(config.station.state_dir, config.station.listen)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, station.stopping.set)
     access = Access(station.books)
@@ -61,12 +49,15 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     chores = []
     try:
         station.restore()
+        if uplink := station.permits.uplink:
+            chores.append(asyncio.create_task(uplink.run()))
+            await uplink.tried()
         await ledger.commit()
         await network.open_socket(runner)
         if config.station.listen or any(record.needs_network for record in station.books.records.values()):
             await network.open_port()
         work = [station.keep_house(), _until_stopped(station), *(keeper.run() for keeper in station.gates.values())]
-        chores = list(map(asyncio.create_task, work))
+        chores += list(map(asyncio.create_task, work))
         log.info("station ready on %s", config.station.state_dir)
         ended, _ = await asyncio.wait(chores, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()

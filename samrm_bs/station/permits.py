@@ -1,0 +1,137 @@
+"""The station's side of its broker: which volumes may be read, and how fast bytes may move."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from samrm_bs.broker import messages as b
+from samrm_bs.broker.charging import Charging, claimant_of
+from samrm_bs.broker.steering import Steering
+from samrm_bs.broker.uplink import Uplink, Way
+from samrm_bs.policy.engine import Policy
+from samrm_bs.policy.messages import Owner
+from samrm_bs.policy.shares import Shares
+from samrm_bs.station.books import Books
+
+LEAST_PART = 0.05  # that is expected behind more urgent work, which will end some time
+TIME_ON_WANTS = 0.05
+
+
+@dataclass(slots=True)
+class _Waiter:
+    owed: float
+    paid: asyncio.Future[None]
+
+
+class Permits:
+    def __init__(self, books: Books, policy: Policy, settle: Callable[[], None]) -> None:
+        self.uplink: Uplink | None = None
+        self._books = books
+        self._policy = policy
+        self._settle = settle
+        self._routes = {name: tuple(store.uses) for name, store in books.config.stores.items() if store.uses}
+        self._waiters: dict[b.Flow, deque[_Waiter]] = {}
+        self._wants_due = 0.0
+        self._has_changed = True
+        settings = books.config.station
+        if settings.broker:
+            name = settings.name or f"station-{books.station.id}"
+            way = Way(settings.broker, settings.ticket, name, books.station.id, settings.state_dir)
+            uses = {f"[stores.{store}]": route for store, route in self._routes.items()}
+            self.uplink = Uplink(way, uses, self._ask, self._granted)
+            self._steering = Steering(policy, self.uplink.wallet, self.uplink.name, self._routes)
+            books.events += self._steering.events()
+
+    def policy_has_changed(self) -> None:
+        if self.uplink and self._routes and not self._has_changed:
+            self._has_changed = True
+            if not self.uplink.wallet.tapes:
+                self.uplink.wake()
+
+    def pace(self, route: b.Route, owner: Owner) -> Callable[[int], Awaitable[None]] | None:
+        """Return what a transfer must await before it moves so many bytes."""
+        if self.uplink and b.links_of(route, self.uplink.wallet.limits):
+            return partial(self._spend, self.uplink, route, claimant_of(owner, self._policy.rules))
+        return None
+
+    async def _spend(self, uplink: Uplink, route: b.Route, claimant: b.Claimant, amount: int) -> None:
+        flow = b.Flow(b.links_of(route, uplink.wallet.limits), claimant)
+        purse, waiters = uplink.wallet.purse(flow), self._waiters.setdefault(flow, deque())
+        if not waiters and purse.stock >= amount:
+            purse.spend(amount)
+            return
+        waiters.append(_Waiter(amount, paid := asyncio.get_running_loop().create_future()))
+        purse.waiting += amount
+        if len(waiters) == 1:
+            self._pay(uplink, flow)
+            uplink.wake()
+        await paid
+
+    def _pay(self, uplink: Uplink, flow: b.Flow) -> None:
+        purse, waiters = uplink.wallet.purse(flow), self._waiters[flow]
+        while waiters and (purse.stock > 0 or waiters[0].paid.done()):
+            first = waiters[0]
+            amount = first.owed if first.paid.done() else min(first.owed, purse.stock)
+            purse.waiting, first.owed = purse.waiting - amount, first.owed - amount
+            if not first.paid.done():
+                purse.spend(amount)
+            if first.owed < 1:
+                waiters.popleft()
+                if not first.paid.done():
+                    first.paid.set_result(None)
+        purse.waiting = max(purse.waiting, waiters[0].owed) if waiters else 0.0
+
+    def _ask(self) -> None:
+        began = time.monotonic()
+        if self._has_changed and began >= self._wants_due:
+            self._has_changed = False
+            self._steering.ask()
+            self._wants_due = began + (time.monotonic() - began) / TIME_ON_WANTS
+
+    def _granted(self) -> None:
+        assert self.uplink
+        for flow in self._waiters:
+            self._pay(self.uplink, flow)
+        self._has_changed = True
+        if events := self._steering.events():
+            self._wants_due = 0.0  # the next report confirms this grant, so it must be fresh
+            self._books.events += events
+            self._settle()
+
+    def expected_rate(self, store: str, mode: str, group: str) -> float | None:
+        """Return the bytes a second that the tightest link of a store would give new work."""
+        return self._expected("rate", store, Owner(mode, group))
+
+    def expected_drives(self, store: str, mode: str, group: str) -> float | None:
+        return self._expected("drives", store, Owner(mode, group))
+
+    def _expected(self, kind: str, store: str, owner: Owner) -> float | None:
+        if self.uplink is None:
+            return None
+        limits = (self.uplink.wallet.limits.get(name) for name in self._routes.get(store, ()))
+        claimant, is_down = claimant_of(owner, self._policy.rules), bool(self.uplink.trouble)
+        parts = (x.reduced if is_down else x.amount * _part(claimant, x) for x in limits if x and x.kind == kind)
+        return min(parts, default=None)
+
+    def notes(self, stores: set[str | None]) -> list[str]:
+        if self.uplink is None or not (routes := [self._routes[name] for name in self._routes if name in stores]):
+            return []
+        if self.uplink.trouble:
+            return [f"Files come at a reduced rate, without the broker: {self.uplink.trouble}."]
+        waiting = {name for flow, waiters in self._waiters.items() if waiters for name in flow.route}
+        full = sorted(waiting.intersection(name for route in routes for name in route))
+        return [f"Transfers get their share of {', '.join(full)} from the broker, and wait for more."] * bool(full)
+
+
+def _part(claimant: b.Claimant, limit: b.Limit) -> float:
+    charging = Charging({}, {})
+    shares = Shares(charging.rules, "links")
+    accounts = [shares.account(charging.owner(one, str(n))) for n, one in enumerate((*limit.rivals, claimant))]
+    for account in accounts:
+        account.demand = 1.0
+    shares.observe(0.0, 1.0)
+    shares.divide(1.0)
+    return max(accounts[-1].grant, LEAST_PART)
