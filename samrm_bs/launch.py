@@ -26,8 +26,9 @@ def library_line() -> str:
     return f"export LD_LIBRARY_PATH={shlex.quote(path)}\n" if path else "unset LD_LIBRARY_PATH\n"
 
 
-def start_detached(arguments: list[str], log_path: str) -> subprocess.Popen[bytes]:
-    """Run `samrm ARGUMENTS` so that neither Ctrl-C nor logging out ends it."""
+def start_detached(arguments: list[str], log_path: str, config: str | None = None) -> subprocess.Popen[bytes]:
+    """Run `samrm ARGUMENTS` so that neither Ctrl-C nor logging out ends it. `config` replaces the user's own file."""
+    paths = {name: os.path.abspath(os.environ[name]) for name in _PATHS if os.environ.get(name)}
     with open(log_path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
         return subprocess.Popen(
             [*python_command("samrm_bs.cli"), *arguments],
@@ -35,6 +36,6 @@ def start_detached(arguments: list[str], log_path: str) -> subprocess.Popen[byte
             stdout=log,
             stderr=log,
             cwd="/",
-            env=os.environ | {name: os.path.abspath(os.environ[name]) for name in _PATHS if os.environ.get(name)},
+            env=os.environ | paths | ({"SAMRM_CONFIG": config} if config else {}),
             start_new_session=True,
         )

@@ -59,6 +59,7 @@ class Registration(Struct, kw_only=True):
     in_parts: bool = False
     wants_stand_in: bool = False
     is_dependent: bool = False  # on other batch jobs
+    quote: str | None = None  # of the offer on which this station was chosen
 
 
 class Revision(Struct):
@@ -76,6 +77,7 @@ class Pinning(Struct):
     seconds: Annotated[float, Meta(ge=0, le=LONGEST_PIN)]
     group: str | None = None
     mode: str | None = None
+    quote: str | None = None
 
 
 class CacheChoice(Struct):
@@ -86,8 +88,10 @@ class Prospect(Struct):
     """A project that might be submitted."""
 
     title: str
-    batch: str
+    batch: str  # empty for a pin
     jobs: Annotated[int, Meta(ge=1, le=MOST_JOBS)]
+    group: str | None = None
+    mode: str | None = None
 
 
 class Inquiry(Struct):
@@ -111,6 +115,13 @@ class Forecast(Struct):
     start_s: float
     end_s: float
     caveats: list[str]
+    # The parts overlap, and are given before the correction.
+    queue_s: float = 0.0  # until the batch system starts a job
+    reading_s: float = 0.0  # until the last file is on disk
+    work_s: float = 0.0  # of the program, if no other project wanted slots
+    sharing_s: float = 0.0  # more, because they do
+    rivals: int = 0  # projects that want the same slots or drives
+    correction: float = 1.0
 
 
 class Inventory(Struct):
@@ -122,6 +133,35 @@ class Inventory(Struct):
             0, 0, ["no wait in the queue and no time for the program is included, since no station runs"]
         )
     )
+
+
+class Pace(Struct):
+    """How fast a program is."""
+
+    file_seconds: Seconds
+    project: str | None = None  # in which it was measured; None for a guess
+    submitted: float = 0.0
+
+
+class Offer(Struct, tag=True):
+    """A station's answer to a user who is choosing one."""
+
+    quote: str
+    inventory: Inventory
+    pace: Pace | None
+    trouble: str = ""  # that no forecast can put a time on
+
+
+class Refusal(Struct, tag=True):
+    requirement: str
+    reason: str
+
+
+class Bid(Struct):
+    """Ask for an offer's forecast again. If it ends by `claim_by_s`, the station counts on the project."""
+
+    pace: Pace
+    claim_by_s: Annotated[float, Meta(ge=0)] | None = None
 
 
 class Joining(Struct):

@@ -5,24 +5,22 @@ import json
 import os
 import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from samrm_bs import places, wire
+from samrm_bs import places
 from samrm_bs.batch.choice import adapter_class, choose_batch
 from samrm_bs.cli import guarded
+from samrm_bs.cli.finding import listed_stations
 from samrm_bs.cli.following import follow
-from samrm_bs.client import describing
 from samrm_bs.client.station import StationClient
-from samrm_bs.client.submitting import foresee, submit
+from samrm_bs.client.submitting import submit
 from samrm_bs.config import BatchSettings, load_config
-from samrm_bs.errors import NotFound, SamError, StationDown
+from samrm_bs.errors import SamError
 from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.command_line import AboutUs, Site, read_request
 from samrm_bs.jobspec.options import OPTIONS
 from samrm_bs.jobspec.request import Request
-from samrm_bs.jobspec.translation import left_out, translated
-from samrm_bs.protocol import Inventory
 from samrm_bs.quantities import counted, format_size
 
 from .linked import hand_over_untouched
@@ -52,17 +50,26 @@ class Call:
     def run(self) -> int:
         if self.linked and (site := _site_for(None).dialect) in self.linked:
             self.dialect = site
-            hand_over_untouched(self.name, site, _site(None))
+            hand_over_untouched(self.name, site, _site(None, None))
         try:
             request = read_request(sys.argv[1:], self.name, _site_for, os.environ)
+            if (named := request.options.station) is not None:  # its batch system may speak another dialect
+                request = read_request(sys.argv[1:], self.name, partial(_site_for, station=named), os.environ)
         except AboutUs as asked:
             _tell_about_us(str(asked))
             return 0
+        wants_job_id = bool(self.linked) or request.spec.terse
         if request.options.dry_run:
-            _describe(request)
-            return 0
+            from samrm_bs.cli.dry_run import describe
+
+            return describe(request, wants_job_id, _site_for, _notify)
         station = StationClient()
-        status = submit(request, station, wants_job_id=bool(self.linked) or request.spec.terse)
+        if stations := listed_stations(station, request.options.station):
+            from samrm_bs.client.choosing import Choice
+
+            station, status = Choice(request, stations, wants_job_id).submit()
+        else:
+            status = submit(request, station, wants_job_id)
         _notify(request.notices)
         if status["project"] is None:
             if request.options.json:
@@ -82,7 +89,7 @@ class Call:
         if not self.linked and not request.spec.terse:
             print(sentence, flush=True)
             return
-        native_id = status["job"] or status["project"].rpartition("-")[2]
+        native_id = status["job"] or status["project"].partition("@")[0].rpartition("-")[2]
         print(request.dialect.announce(native_id, request.spec, request.name), flush=True)
         if sys.stderr.isatty():  # scripts may read both streams
             print(sentence, file=sys.stderr)
@@ -104,13 +111,19 @@ def main() -> None:
 
 
 @cache
-def _site(adapter: str | None) -> BatchSettings:
-    return choose_batch(load_config(places.find_config()), adapter, os.environ)[1]
+def _site(adapter: str | None, station: str | None) -> BatchSettings:
+    config = load_config(places.find_config())
+    if config.stations:
+        from samrm_bs.client.choosing import usual_config
+        from samrm_bs.client.stations import Stations
+
+        config = usual_config(Stations(config.path), station, adapter)
+    return choose_batch(config, adapter, os.environ)[1]
 
 
-def _site_for(adapter: str | None) -> Site:
+def _site_for(adapter: str | None, station: str | None = None) -> Site:
     with contextlib.suppress(SamError):  # a submission meets the same error, and a dry run needs no site
-        settings = _site(adapter)
+        settings = _site(adapter, station)
         return Site(adapter_class(settings.adapter).abilities_with(settings).dialect, settings.own)
     return Site()
 
@@ -128,72 +141,3 @@ def _tell_about_us(flag: str) -> None:
 def _notify(notices: Iterable[str]) -> None:
     for notice in notices:
         print(f"sam-submit: note: {notice}", file=sys.stderr)
-
-
-def _describe(request: Request) -> None:
-    spec = wire.plain(request.spec)
-    native = [request.dialect.shown(option) for option in request.spec.options]
-    translation, found = _translation(request), _foreseen(request)
-    _notify(request.notices)
-    del spec["directives"], spec["arguments"]
-    program = [request.program.script.name] if request.program.script else []
-    facts = {"kind": request.kind if request.options.dataset else None, "command": program + request.program.words}
-    options = wire.plain(request.options)
-    if request.options.json:
-        print(
-            json.dumps(
-                {
-                    "project": None,
-                    **facts,
-                    "options": options,
-                    "spec": spec,
-                    "native": native,
-                    "translation": translation,
-                    "estimate": found and _estimate(found),
-                }
-            )
-        )
-        return
-    if array := request.spec.array:
-        spec["array"] = f"{len(array):,} indexes, from {array[0]} to {array[-1]}"
-    del options["dry_run"]
-    for name, value in {**facts, **options, **spec, "native": native, "translation": translation}.items():
-        if value:
-            print(f"{name + ':':<16}{' '.join(map(str, value)) if isinstance(value, list) else value}")
-    if found:
-        sums = describing.totals(found)
-        print(f"{'reads:':<16}{counted(sums['files'], 'file')}, {format_size(sums['bytes'])}")
-        print(*describing.place_lines(found), *describing.forecast_lines(found.forecast), sep="\n")
-
-
-def _foreseen(request: Request) -> Inventory | None:
-    if request.options.dataset is None:
-        return None
-    try:
-        found = foresee(request, StationClient())
-    except (NotFound, StationDown) as error:  # the options can be checked anywhere
-        request.notices.append(f"there is no estimate, because {error}")
-        return None
-    request.notices += found.notices
-    return found
-
-
-def _estimate(found: Inventory) -> dict[str, Any]:
-    times: dict[str, Any] = wire.plain(found.forecast)
-    return describing.totals(found) | times | {"places": wire.plain(found.places)}
-
-
-def _translation(request: Request) -> list[str] | None:
-    """Return the options that the site's batch system would get. Only a site that is named can refuse a dry run."""
-    adapter = request.options.adapter
-    target, own = _site_for(adapter)
-    if target is None or target == request.spec.dialect:
-        return None
-    request.notices += left_out(request.spec, target) if adapter else []
-    try:
-        return list(map(dialects.named(target).shown, translated(request.spec, target, own).options))
-    except SamError as error:
-        if adapter:
-            raise
-        request.notices.append(str(error))
-        return None

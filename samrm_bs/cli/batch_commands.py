@@ -8,7 +8,8 @@ import signal
 import click
 
 from samrm_bs import places
-from samrm_bs.cli.answers import json_option
+from samrm_bs.cli.answers import json_option, station_option
+from samrm_bs.cli.finding import use_station
 from samrm_bs.cli.site_commands import config_option
 from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError, shown, suggestion
@@ -55,8 +56,11 @@ def init(file: str | None, named: str | None, model: str) -> None:
 @account_option
 @patience_option
 @config_option
+@station_option
 @json_option
-def doctor(adapter: str | None, queue: str | None, account: str | None, patience: float, as_json: bool) -> int:
+def doctor(
+    named: str | None, adapter: str | None, queue: str | None, account: str | None, patience: float, as_json: bool
+) -> int:
     """Check each batch system from end to end with a few tiny jobs, and print the lines to add.
 
     It exits with 1 if it finds a fault. Example: samrm doctor --queue short
@@ -67,6 +71,7 @@ def doctor(adapter: str | None, queue: str | None, account: str | None, patience
     from samrm_bs.contract.trial import Site
 
     _clean_up_when_terminated()
+    use_station(named)
     config = load_config(places.find_config())
     sections = config.batch if config.batch and not adapter else dict([choose_batch(config, adapter, os.environ)])
     found = []
@@ -94,8 +99,10 @@ def doctor(adapter: str | None, queue: str | None, account: str | None, patience
 @click.option("--stop", metavar="COMMAND", help="Stops the scheduler, for the check scheduler-down.")
 @click.option("--start", metavar="COMMAND", help="Starts it again.")
 @config_option
+@station_option
 @json_option
 def contract(
+    named: str | None,
     checks: tuple[str, ...],
     adapter: str | None,
     queue: str | None,
@@ -118,6 +125,7 @@ def contract(
 
     if unknown := [name for name in checks if name not in CHECKS]:
         raise SamError(f"there is no check {unknown[0]!r}{suggestion(unknown[0], CHECKS)}")
+    use_station(named)
     _, settings = choose_batch(load_config(places.find_config()), adapter, os.environ)
     site = Site(
         settings=settings, queue=queue, account=account, patience=patience, still_s=still, stop=stop, start=start
@@ -137,7 +145,8 @@ def contract(
 @click.argument("system")
 @click.argument("folder")
 @config_option
-def hooks(system: str, folder: str) -> None:
+@station_option
+def hooks(named: str | None, system: str, folder: str) -> None:
     """Write the site's prologue and epilogue scripts to FOLDER, and say how to install them.
 
     SYSTEM is a [batch.NAME] section or an adapter. Example: samrm hooks sge /etc/samrm/hooks
@@ -146,6 +155,7 @@ def hooks(system: str, folder: str) -> None:
     from samrm_bs.client.site_hooks import write_hooks
     from samrm_bs.config import load_config
 
+    use_station(named)
     _, settings = choose_batch(load_config(places.find_config()), system, os.environ)
     kind = adapter_class(settings.adapter).hooks
     if kind is None:

@@ -1,11 +1,34 @@
 """The subcommands of `samrm dataset`. Each imports late, so that others start quickly."""
 
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import click
 
-from samrm_bs.cli.answers import answer_with, json_option
+from samrm_bs.cli.answers import answer_with, json_option, station_option
+from samrm_bs.cli.finding import by_station, listed_stations, merged, notify
 from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError
 from samrm_bs.quantities import counted
+
+if TYPE_CHECKING:
+    from samrm_bs.client.gathering import Definitions
+    from samrm_bs.client.stations import Stations
+    from samrm_bs.jobspec.dataset import DatasetReader
+    from samrm_bs.protocol import ListedUnit
+
+
+def reading(
+    own: StationClient, stations: "Stations | None", notices: list[str]
+) -> tuple["DatasetReader", "Definitions"]:
+    """Return the means to read a dataset from files, and by its name."""
+    from samrm_bs.client import definitions, named_datasets
+    from samrm_bs.config import load_config
+    from samrm_bs.jobspec.dataset import DatasetReader
+
+    if stations:
+        return DatasetReader(stations.with_every_store(), notices), partial(named_datasets.get_latest, stations)
+    return DatasetReader(load_config(own.config_path), notices), partial(definitions.get, own)
 
 
 @click.group()
@@ -20,24 +43,21 @@ def dataset() -> None:
 @json_option
 def define(name: str, source: str | None, command: str | None, as_json: bool) -> None:
     """Store the files that a directory, pattern, list or CSV file has now, for --dataset NAME."""
-    from urllib.parse import quote
+    from samrm_bs.client import definitions, named_datasets
 
-    from samrm_bs import wire
-    from samrm_bs.config import load_config
-    from samrm_bs.jobspec.dataset import DatasetReader
-    from samrm_bs.protocol import DatasetDefinition
-
-    station = StationClient()
-    notices: list[str] = []
-    reader = DatasetReader(load_config(station.config_path), notices)
+    own, notices = StationClient(), list[str]()
+    stations = listed_stations(own)
+    reader, _ = reading(own, stations, notices)
     if source is not None and command is None:
         units = reader.units(source)
     elif command is not None and source is None:
         units = reader.printed_units(command)
     else:
         raise SamError("give either a SOURCE or a --command")
-    path = f"/v1/datasets/{quote(name, '', errors='replace')}"
-    found = station.connect().call("PUT", path, wire.encode(DatasetDefinition(units)))
+    if stations:
+        found = named_datasets.put_everywhere(stations, name, units, notices)
+    else:
+        found = definitions.put(own.connect(), name, units)
     answer_with(as_json, found, [*notices, f"{name}: {counted(found['files'], 'file')}"])
 
 
@@ -45,28 +65,54 @@ def define(name: str, source: str | None, command: str | None, as_json: bool) ->
 @json_option
 def list_datasets(as_json: bool) -> None:
     """List your named datasets."""
-    found = StationClient().connect().call("GET", "/v1/datasets")
+    own, notices = StationClient(), list[str]()
+    if stations := listed_stations(own):
+        from samrm_bs.client import named_datasets
+
+        found = {"datasets": named_datasets.summaries(stations, notices)}
+    else:
+        found = own.connect().call("GET", "/v1/datasets")
+    notify(notices)
     answer_with(as_json, found, [f"{entry['name']}: {counted(entry['files'], 'file')}" for entry in found["datasets"]])
 
 
 @dataset.command()
 @click.argument("source")
+@station_option
 @json_option
-def describe(source: str, as_json: bool) -> None:
+def describe(source: str, named: str | None, as_json: bool) -> None:
     """Count the files, bytes and tapes of anything that --dataset takes, by where they lie. Nothing is recalled."""
+    from samrm_bs.client.gathering import Inputs, dataset_units, within_stores
+    from samrm_bs.client.stations import failed, some_of
+    from samrm_bs.config import load_config
+
+    own, notices = StationClient(), list[str]()
+    stations = listed_stations(own, named)
+    inputs = Inputs(dataset_units(source, *reading(own, stations, notices)), [], [])
+    if stations is None:
+        found, lines = _described(own, inputs.units)
+        answer_with(as_json, found, notices + lines)
+        return
+    every = stations.with_every_store()
+    answers = stations.ask(
+        lambda s: _described(s, within_stores(inputs, load_config(s.config_path), every).units), named
+    )
+    pairs, errors = some_of(answers, notices), {name: str(error) for name, error in failed(answers).items()}
+    notify(notices)
+    texts: dict[str | None, Any] = {name: lines for name, (_, lines) in pairs.items()}
+    answer_with(as_json, merged({name: found for name, (found, _) in pairs.items()}, errors), by_station(texts, list))
+
+
+def _described(station: StationClient, units: list["ListedUnit"]) -> tuple[dict[str, Any], list[str]]:
     from samrm_bs import wire
     from samrm_bs.client.describing import inventory, place_lines, totals
-    from samrm_bs.client.gathering import dataset_units
-    from samrm_bs.config import load_config
-    from samrm_bs.jobspec.dataset import DatasetReader
     from samrm_bs.protocol import Inquiry
 
-    station = StationClient()
-    config = load_config(station.config_path)
-    lines: list[str] = []
-    units = dataset_units(source, DatasetReader(config, lines), station)
     found = inventory(station, Inquiry(units))
     sums = totals(found)
-    lines += found.notices
-    lines.append(counted(sums["files"], "file") + f" in {counted(len(units), 'unit')}" * (len(units) < sums["files"]))
-    answer_with(as_json, sums | {"units": len(units), "places": wire.plain(found.places)}, lines + place_lines(found))
+    count = counted(sums["files"], "file") + f" in {counted(len(units), 'unit')}" * (len(units) < sums["files"])
+    return sums | {"units": len(units), "places": wire.plain(found.places)}, [
+        *found.notices,
+        count,
+        *place_lines(found),
+    ]

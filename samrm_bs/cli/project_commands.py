@@ -1,17 +1,20 @@
 """The subcommands that watch and steer projects."""
 
 import json
+import re
 import shutil
 import sys
+from typing import Any
 
 import click
 
 from samrm_bs.cli import display
-from samrm_bs.cli.answers import answer_with, json_option
+from samrm_bs.cli.answers import answer_with, json_option, station_option
+from samrm_bs.cli.finding import ask_each, by_station, merged, notify, station_of
 from samrm_bs.cli.following import follow
 from samrm_bs.cli.sam_command import sam
 from samrm_bs.client import waiting
-from samrm_bs.client.station import StationClient, project_path
+from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError, cause, shown
 
 CANCEL_PATIENCE = 60
@@ -22,16 +25,19 @@ takes_job_options = {"ignore_unknown_options": True, "allow_interspersed_args": 
 @click.argument("project", required=False)
 @click.option("--wait", is_flag=True, help="Stay until the project ends; exit 0 only if it is complete.")
 @click.option("--failed", is_flag=True, help="List every failed file, not just the first 20.")
+@station_option
 @json_option
-def status(project: str | None, wait: bool, failed: bool, as_json: bool) -> int:
+def status(project: str | None, named: str | None, wait: bool, failed: bool, as_json: bool) -> int:
     """Show one project, or list all of yours."""
     if project is None and (wait or failed):
         raise SamError("--wait and --failed need a project")
-    station = StationClient().connect()
     if project is None:
-        overview = station.call("GET", "/v1/projects")
-        answer_with(as_json, overview, display.overview_lines(overview))
+        answers, errors = ask_each(_overview, named)
+        answer_with(as_json, merged(answers, errors, "projects"), by_station(answers, display.overview_lines))
         return 0
+    if named is not None:
+        raise SamError(f"--station is for the list; name a project's station as in {shown(project)}@{shown(named)}")
+    station = station_of(project)
     found = station.project(project, failures=10**9 if failed else None)
     if wait:
         return follow(station, found, wait=True, as_json=as_json)
@@ -39,12 +45,22 @@ def status(project: str | None, wait: bool, failed: bool, as_json: bool) -> int:
     return 0
 
 
+def _overview(station: StationClient) -> dict[str, Any]:
+    found: dict[str, Any] = station.call("GET", "/v1/projects")
+    for entry in found["projects"]:
+        entry["project"] = station.whole_name(entry["project"])
+    return found
+
+
 @click.command()
 @click.argument("project")
 @json_option
 def why(project: str, as_json: bool) -> None:
     """Say what a project is waiting for."""
-    answer = StationClient().connect().project(project, "/why")
+    station = station_of(project)
+    answer = station.project(project, "/why")
+    own_name = re.compile(rf"(?<!\S){re.escape(station.own_name(answer['project']))}(?!\S)")
+    answer["reasons"] = [own_name.sub(answer["project"], line) for line in answer["reasons"]]
     answer_with(as_json, answer, [display.harmless(line) for line in answer["reasons"]])
 
 
@@ -58,7 +74,7 @@ def why(project: str, as_json: bool) -> None:
 @json_option
 def logs(project: str, failed: bool, paths: bool, as_json: bool, **filters: object) -> None:
     """Print the output of a project's jobs."""
-    answer = StationClient().connect().project(project, "/logs", failed=failed or None, **filters)
+    answer = station_of(project).project(project, "/logs", failed=failed or None, **filters)
     found = {entry["path"]: entry["of"] for entry in answer["logs"]}
     if as_json or (paths and found):
         answer_with(as_json, answer, list(found))
@@ -86,7 +102,7 @@ def _print_log(path: str, owner: str) -> None:
 @json_option
 def pause(project: str, as_json: bool) -> None:
     """Hand out no more files. Running jobs finish what they have."""
-    found = StationClient().connect().call("POST", f"{project_path(project)}/pause")
+    found = station_of(project, changes_it=True).steer(project, "pause")
     answer_with(as_json, found, [f"{found['project']} is paused; samrm resume {found['project']} goes on"])
 
 
@@ -95,13 +111,13 @@ def pause(project: str, as_json: bool) -> None:
 @json_option
 def resume(project: str, as_json: bool) -> None:
     """Go on with a paused project."""
-    station = StationClient().connect()
+    station = station_of(project, changes_it=True)
     found = station.project(project)
     if found["state"] in waiting.OVER:
         raise SamError(f"project {found['project']} has ended ({found['state']}); samrm recover runs what is not done")
     # After a fault, the files that failed before the pause were probably not to blame.
     revision = {"terms": found["terms"], "retry_failed": found["faulted"], "resume": True}
-    found = station.call("POST", f"{project_path(project)}/revise", json.dumps(revision))
+    found = station.steer(project, "revise", json.dumps(revision))
     station.connect()
     answer_with(as_json, found, [f"{found['project']} is {found['state']}"])
 
@@ -111,8 +127,8 @@ def resume(project: str, as_json: bool) -> None:
 @json_option
 def cancel(project: str, as_json: bool) -> None:
     """End a project and its jobs. What is done is kept."""
-    station = StationClient().connect()
-    found = station.call("POST", f"{project_path(project)}/cancel")
+    station = station_of(project, changes_it=True)
+    found = station.steer(project, "cancel")
     if found["state"] == "ending":
         found = waiting.leave_state(station, found, CANCEL_PATIENCE)
     answer_with(as_json, found, display.closing_lines(found | {"failures": found.get("failures", [])}))
@@ -159,14 +175,13 @@ def _revise(given: tuple[str, ...], recover: bool) -> int:
         return 0
     if not before.rest:
         raise SamError("name the project")
-    project, station = before.rest[0], StationClient().connect()
+    project, station = before.rest[0], station_of(before.rest[0], changes_it=True)
     place = given.index(project)
     words = split_words([*given[:place], *given[place + 1 :]], saved_dialect(station, project))
     if not recover and not (words.native or words.rest or words.ours.keys() - {"wait", "json"}):
         raise SamError("give something to change: a script, --jobs, or an option of the batch system")
     found = revise(station, project, words, recover=recover)
-    for notice in found["notices"]:
-        print(f"samrm: note: {notice}", file=sys.stderr)
+    notify(found["notices"])
     as_json = words.ours.get("json", False)
     if not as_json:
         print(f"{found['project']} is {found['state']}: {display.progress(found)}", flush=True)

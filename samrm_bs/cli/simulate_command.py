@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from samrm_bs.cli.answers import answer_with, json_option
+from samrm_bs.cli.answers import answer_with, json_option, station_option
+from samrm_bs.cli.finding import use_station
 from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError
 
@@ -25,10 +26,12 @@ if TYPE_CHECKING:
 @click.option("--trace", metavar="FILE", help="Write every read and job, as JSON Lines.")
 @click.option("--plot", metavar="FILE", help="Draw slots, drives and cache over time, as .png, .svg or .pdf.")
 @click.option("--save", metavar="FILE", help="Write the workload, as changed, for editing.")
+@station_option
 @json_option
 def simulate(
     workload: str | None,
     replay: bool,
+    named: str | None,
     drives: int | None,
     slots: int | None,
     cache: str | None,
@@ -50,6 +53,8 @@ def simulate(
 
     if replay == (workload is not None):
         raise SamError("give either a workload file or --replay")
+    if replay:
+        use_station(named)
     gc.disable()  # millions of long-lived objects would make each collection cost more than the last
     work = (
         read_workload(workload)

@@ -6,7 +6,8 @@ import time
 import click
 
 from samrm_bs import places
-from samrm_bs.cli.answers import json_option
+from samrm_bs.cli.answers import json_option, station_option
+from samrm_bs.cli.finding import use_station
 from samrm_bs.client.station import StationClient
 from samrm_bs.errors import SamError, StationDown
 
@@ -28,18 +29,24 @@ config_option = click.option(
 
 @station.command("run")
 @config_option
-def run_station() -> None:
+@station_option
+def run_station(named: str | None) -> None:
     """Run a station in the foreground."""
     from samrm_bs.config import load_config
     from samrm_bs.station import service
 
+    if named is not None:
+        use_station(named)
     service.run_station(load_config(places.find_config()))
 
 
 @station.command()
 @config_option
-def stop() -> None:
+@station_option
+def stop(named: str | None) -> None:
     """Stop the station. Its projects carry on when it starts again."""
+    if named is not None:
+        use_station(named)
     client = StationClient()
     try:
         client.call("POST", "/v1/station/stop")

@@ -3,30 +3,47 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 
-from samrm_bs import urls, wire
+from msgspec.structs import replace
+
+from samrm_bs import urls
 from samrm_bs.client.describing import inventory
 from samrm_bs.client.station import StationClient
 from samrm_bs.config import Config
-from samrm_bs.errors import NotFound, SamError, shown
+from samrm_bs.errors import SamError, shown
 from samrm_bs.jobspec import dialects
 from samrm_bs.jobspec.dataset import DatasetReader
 from samrm_bs.jobspec.listing import is_pattern
 from samrm_bs.jobspec.options import Options
 from samrm_bs.jobspec.request import Request
-from samrm_bs.protocol import DATASET_NAME, DatasetDefinition, Inquiry, ListedFile, ListedUnit
+from samrm_bs.protocol import Inquiry, ListedFile, ListedUnit
 
 MOST_FOLDERS = 100
+Definitions = Callable[[str], list[ListedUnit]]  # finds a named dataset
 
 
-def gather_units(request: Request, config: Config, station: StationClient) -> list[ListedUnit]:
+class Inputs(NamedTuple):
+    """What a request names. It is read once, since a list may come from a pipe."""
+
+    units: list[ListedUnit]
+    shared: list[ListedFile]
+    shared_depths: list[tuple[int, int]]  # for each --with: its first file, and how deep that lies in it
+
+
+def read_inputs(request: Request, config: Config, defined: Definitions) -> Inputs:
+    return Inputs(_listed_units(request, config, defined), *_shared(request, config))
+
+
+def _listed_units(request: Request, config: Config, defined: Definitions) -> list[ListedUnit]:
     dataset, array = request.options.dataset, request.spec.array
     if dataset is None:
         return [ListedUnit(index, []) for index in array or [0]]
     shift = int(array is not None and array[0] == 0)
     lines = None if array is None else {index + shift for index in array}
     reader = DatasetReader(config, request.notices)
-    units = dataset_units(dataset, reader, station, lines)
+    units = dataset_units(dataset, reader, defined, lines)
     may_count_lines = reader.counted_rows and array and array[0] > 1 and not request.asks_for_its_file()
     if may_count_lines and any(file.source for unit in units for file in unit.files):
         raise SamError('it is unclear whether --array counts the header of the CSV file; use "$SAM_FILE" in the script')
@@ -34,22 +51,44 @@ def gather_units(request: Request, config: Config, station: StationClient) -> li
         raise SamError(f"the dataset {shown(dataset)} is empty at the indexes of --array")
     if lines is not None and len(units) < len(lines):
         request.notices.append(f"only {len(units):,} of the {len(lines):,} indexes of --array have a file of their own")
-    if request.options.on_disk:
-        units = _on_disk(units, station, request.notices)
-    units = chosen_part(units, request.options)
-    if request.kind == "whole":
-        return [ListedUnit(0, [file for unit in units for file in unit.files])]
     for unit in units:
         unit.index -= shift
     return units
 
 
+def taken_units(request: Request, units: list[ListedUnit], station: StationClient) -> list[ListedUnit]:
+    """Return those that the project runs over."""
+    if request.options.dataset is None:
+        return units
+    if request.options.on_disk:
+        units = _on_disk(units, station, request.notices)
+    units = chosen_part(units, request.options)
+    return [ListedUnit(0, [file for unit in units for file in unit.files])] if request.kind == "whole" else units
+
+
 def dataset_units(
-    dataset: str, reader: DatasetReader, station: StationClient, only: set[int] | None = None
+    dataset: str, reader: DatasetReader, defined: Definitions, only: set[int] | None = None
 ) -> list[ListedUnit]:
     if os.path.lexists(dataset) or is_pattern(dataset):
         return reader.units(dataset, only)
-    return [unit for unit in _defined(dataset, station) if only is None or unit.index in only]
+    return [unit for unit in defined(dataset) if only is None or unit.index in only]
+
+
+def within_stores(inputs: Inputs, config: Config, every: Config) -> Inputs:
+    """Return what was read with `every` station's stores, with only the replicas that this one's own."""
+
+    def own(file: ListedFile) -> ListedFile:
+        if file.source is None:
+            if every.store_of(file.path) is None:
+                return file
+            file = replace(file, source=file.path)  # it was defined at a station that took it for ordinary disk
+        usable = [one for one in (file, *file.replicas) if config.store_of(one.source or "")]
+        if not usable:
+            raise SamError(f"none of its stores holds {shown(file.path)}")
+        return replace(usable[0], replicas=tuple(usable[1:])) if file.replicas else file
+
+    units = [ListedUnit(unit.index, list(map(own, unit.files))) for unit in inputs.units]
+    return Inputs(units, list(map(own, inputs.shared)), inputs.shared_depths)
 
 
 def _on_disk(units: list[ListedUnit], station: StationClient, notices: list[str]) -> list[ListedUnit]:
@@ -75,17 +114,7 @@ def into_parts(units: list[ListedUnit], options: Options) -> list[list[ListedUni
     return [units[part * len(units) // count : (part + 1) * len(units) // count] for part in range(count)]
 
 
-def _defined(name: str, station: StationClient) -> list[ListedUnit]:
-    try:
-        if re.fullmatch(DATASET_NAME, name):
-            return wire.typed(station.connect().call("GET", f"/v1/datasets/{name}"), DatasetDefinition).units
-    except NotFound:
-        pass
-    raise NotFound(f"the dataset {shown(name)} does not exist: it is no file, directory or defined name")
-
-
-def gather_shared(request: Request, config: Config) -> tuple[list[ListedFile], list[tuple[int, int]]]:
-    """Return the files of every --with and, for each, its first file and how deep that lies in it."""
+def _shared(request: Request, config: Config) -> tuple[list[ListedFile], list[tuple[int, int]]]:
     reader = DatasetReader(config, request.notices)
     files: list[ListedFile] = []
     depths = []

@@ -7,7 +7,7 @@ import msgspec
 
 from samrm_bs import places, wire
 from samrm_bs.client import gathering, saving
-from samrm_bs.client.station import StationClient, project_path
+from samrm_bs.client.station import StationClient
 from samrm_bs.client.submitting import adapter_for, require_runnable, terms_of, try_out
 from samrm_bs.config import load_config
 from samrm_bs.errors import SamError, cause
@@ -60,7 +60,7 @@ def revise(station: StationClient, name: str, words: Words, *, recover: bool) ->
         try_out(request, spec, adapter, old.context, has_run=status["jobs"]["started"] > 0)
         recipe = msgspec.structs.replace(old, request=request, spec=spec)
         saving.save_revision(
-            spool, revision, recipe, load_config(station.config_path), adapter.abilities_with(old.batch)
+            spool, revision, recipe, load_config(station.config_path), adapter.abilities_with(old.batch), station.name
         )
     new_terms = terms_of(request, old.batch, revision)
     if recover and "complete_at" not in typed:
@@ -69,7 +69,7 @@ def revise(station: StationClient, name: str, words: Words, *, recover: bool) ->
         new_terms.complete_at = terms.complete_at
     retry_failed = recover or changes_jobs or "attempts" in typed
     asked = Revision(new_terms, retry_failed, resume=recover or (status["faulted"] and changes_jobs))
-    answer: dict[str, Any] = station.call("POST", f"{project_path(name)}/revise", wire.encode(asked), CHECKING_SECONDS)
+    answer: dict[str, Any] = station.steer(name, "revise", wire.encode(asked), CHECKING_SECONDS)
     if not changes_jobs:
         kept = msgspec.structs.replace(old, request=request)
         places.write_whole(spool.revision(revision, "recipe.json"), wire.encode(kept))
@@ -83,7 +83,7 @@ def _revise_without_jobs(station: StationClient, status: dict[str, Any], words: 
     terms = wire.typed(status["terms"], Terms)
     terms.attempts = words.ours.get("attempts", terms.attempts)
     asked = wire.encode(Revision(terms, retry_failed=True, resume=recover))
-    answer: dict[str, Any] = station.call("POST", f"{project_path(status['project'])}/revise", asked, CHECKING_SECONDS)
+    answer: dict[str, Any] = station.steer(status["project"], "revise", asked, CHECKING_SECONDS)
     if status["kind"] == "loop" and answer["state"] == "running" and not answer["jobs"]["running"]:
         answer["notices"].append("it waits for consumers; start them with samrm sam")
     return answer

@@ -25,7 +25,9 @@ def present_context() -> Context:
     return Context(os.getcwd(), dict(os.environ), umask, {limit: resource.getrlimit(limit)[0] for limit in limits})
 
 
-def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Config, abilities: Abilities) -> None:
+def save_revision(
+    spool: ProjectSpool, revision: int, recipe: Recipe, config: Config, abilities: Abilities, station: str | None = None
+) -> None:
     """Complete the recipe, and write it with all that the wrapper needs."""
     request, options, folder = recipe.request, recipe.request.options, spool.revision(revision)
     arranged = arranging.arrange(request, abilities, recipe.context)
@@ -63,7 +65,7 @@ def save_revision(spool: ProjectSpool, revision: int, recipe: Recipe, config: Co
         word = arranged.launch["command"][0]
         is_path = "/" in word and "{" not in word
         recipe.luggage = packing.pack(folder, os.path.join(recipe.context.directory, word) if is_path else None)
-    places.write_whole(os.path.join(folder, CLIENT_FILE), _client_script(folder), 0o700)
+    places.write_whole(os.path.join(folder, CLIENT_FILE), _client_script(folder, station), 0o700)
     recipe.start_wrapper = _wrapper_start(folder, abilities)
     recipe.output = os.path.dirname(arranged.logs[0]) if arranged.logs else recipe.context.directory
     recipe.wrapper_opens_logs, recipe.shares_logs = "stdout" in arranged.launch, arranged.shares_logs
@@ -79,10 +81,11 @@ def _wrapper_start(folder: str, abilities: Abilities) -> str:
     return f'{environment}{arrival}{library_line()}exec {command} "$samrm_job" "$samrm_id"\n'
 
 
-def _client_script(folder: str) -> str:
+def _client_script(folder: str, station: str | None) -> str:
     """A container may lack our Python, or have another at its path. Any Python 3 can ask for a file."""
     quick = shlex.join(["-I", "-S", os.path.join(folder, "job_socket.py")])
     python, full = shlex.quote(sys.executable), shlex.join(python_command("samrm_bs.cli"))
     contained = f'[ -z "$APPTAINER_CONTAINER$SINGULARITY_CONTAINER" ] && [ -x {python} ] || exec python3 {quick} "$@"'
     asking = f'case $1 in next|release) exec {python} {quick} "$@";; esac'
-    return f'#!/bin/sh\n{contained}\n{library_line()}{asking}\nexec {full} "$@"\n'
+    home = f"export SAMRM_STATION={shlex.quote(station)}\n" if station else ""  # $SAM_PROJECT does not name it
+    return f'#!/bin/sh\n{contained}\n{library_line()}{asking}\n{home}exec {full} "$@"\n'

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -15,10 +16,14 @@ START_SECONDS = 60
 
 
 class StationClient:
-    def __init__(self) -> None:
-        self.config_path = places.find_config()
+    def __init__(self, config_path: str | None = None, name: str | None = None) -> None:
+        """A station that is one of several has a `name`, which its projects then carry, as in process-7@north."""
+        self.name = name
+        self.config_path = config_path or places.find_config()
         self.is_personal = places.is_personal(self.config_path)
-        section = read_tables(self.config_path).get("station")
+        tables = read_tables(self.config_path)
+        self.lists_stations = bool(tables.get("stations"))
+        section = tables.get("station")
         setting = section.get("state_dir") if isinstance(section, dict) else None
         self.state_dir = places.state_dir(self.config_path, setting and str(setting))
         self.id = ""
@@ -34,14 +39,28 @@ class StationClient:
     def call(self, method: str, path: str, body: str | None = None, timeout: float = 60) -> Any:
         self._connection = self._connection or self.new_connection()
         try:
-            return self._connection.call(method, path, body, timeout)
+            return self._named(self._connection.call(method, path, body, timeout))
         except StationDown:
             self._connection = None
             raise
 
+    def _named(self, answer: Any) -> Any:
+        if self.name and "project" in answer:
+            answer |= {"project": self.whole_name(answer["project"]), "station": self.name}
+        return answer
+
+    def whole_name(self, project: str) -> str:
+        return f"{project}@{self.name}" if self.name else project
+
+    def own_name(self, project: str) -> str:
+        return project.removesuffix(f"@{self.name}") if self.name else project
+
+    def steer(self, name: str, verb: str, body: str | None = None, timeout: float = 60) -> Any:
+        return self.call("POST", f"{project_path(self.own_name(name))}/{verb}", body, timeout)
+
     def project(self, name: str, route: str = "", **query: object) -> Any:
         given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
-        return self.call("GET", f"{project_path(name)}{route}?{given}")
+        return self.call("GET", f"{project_path(self.own_name(name))}{route}?{given}")
 
     def connect(self) -> "StationClient":
         """Reach the station, and restart this user's agent if it has work and is dead."""
@@ -65,20 +84,21 @@ class StationClient:
             from samrm_bs.launch import start_detached
 
             lock.close()
-            start_detached(["agent"], os.path.join(folder, places.AGENT_LOG))
+            start_detached(["agent"], os.path.join(folder, places.AGENT_LOG), self.config_path)
 
     def _start_personal_station(self) -> dict[str, Any]:
         from samrm_bs.launch import start_detached
 
         log_path = os.path.join(private_folder(self.state_dir), "station.log")
-        process, deadline = start_detached(["station", "run"], log_path), time.monotonic() + START_SECONDS
+        start = partial(start_detached, ["station", "run"], log_path, self.config_path)
+        process, deadline = start(), time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.02)
             with contextlib.suppress(StationDown):
                 facts: dict[str, Any] = self.call("GET", "/v1/station")
                 return facts
             if process.poll() == AlreadyRunning.EXIT_CODE:  # another is just starting, or just stopping
-                process = start_detached(["station", "run"], log_path)
+                process = start()
             elif process.returncode is not None:
                 with open(log_path, errors="replace") as log:
                     last_words = log.read().strip().rpartition("\n")[2].removeprefix("samrm: ")

@@ -8,17 +8,18 @@ import shutil
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from samrm_bs import places, wire
 from samrm_bs.batch.choice import adapter_class, choose_batch, new_adapter
 from samrm_bs.batch.interface import Adapter, Context, Submission
-from samrm_bs.client import gathering, saving
+from samrm_bs.client import definitions, gathering, saving
 from samrm_bs.client.describing import inventory
 from samrm_bs.client.handing_over import hand_over
-from samrm_bs.client.station import StationClient, private_folder, project_path
+from samrm_bs.client.station import StationClient, private_folder
 from samrm_bs.client.waiting import OVER, leave_state, next_status
-from samrm_bs.config import BatchSettings, load_config
+from samrm_bs.config import BatchSettings, Config, load_config
 from samrm_bs.errors import SamError, StationDown, shown
 from samrm_bs.jobspec.model import JobSpec
 from samrm_bs.jobspec.request import Request
@@ -32,10 +33,17 @@ STAND_IN_PATIENCE = 10.0
 _TRIAL_TAG = "samrm-0-0"
 
 
-def submit(request: Request, station: StationClient, wants_job_id: bool = False) -> dict[str, Any]:
+def submit(
+    request: Request,
+    station: StationClient,
+    wants_job_id: bool = False,
+    inputs: gathering.Inputs | None = None,
+    quote: str | None = None,
+) -> dict[str, Any]:
     """Return the new project's status, once the batch system has accepted its first job.
 
     With `wants_job_id`, its key "job" is the id of a batch job that ends when the project does.
+    `inputs` and `quote` come from choosing the station.
     """
     config, context = load_config(station.config_path), saving.present_context()
     batch, settings = choose_batch(config, request.options.adapter, context.env)
@@ -48,13 +56,13 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
         raise SamError(f"{request.spec.not_for_projects[0]} cannot be used here")
     request.notices += left_out(request.written or request.spec, abilities.dialect) + adapter.review(spec)
     if request.spec.test_only:
-        gathering.gather_units(request, config, station)
+        gathering.taken_units(request, (inputs or _inputs(request, config, station)).units, station)
         try_out(request, spec, adapter, context)
         request.notices.append("the dataset can be read and the options are accepted; nothing was submitted")
         return {"project": None, "job": None, "exit_code": 0}
     require_runnable(request, context)
-    units = gathering.gather_units(request, config, station)
-    shared, depths = gathering.gather_shared(request, config)
+    listed, shared, depths = inputs or _inputs(request, config, station)
+    units = gathering.taken_units(request, listed, station)
     files = [file for unit in units for file in unit.files]
     has_copies = gathering.uses_copies(files, config)
     gathering.refuse_reading_behind_our_back(request, has_copies)
@@ -88,13 +96,14 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
         paused=request.spec.hold,
         is_dependent=spec.is_dependent,
         wants_stand_in=wants_job_id and abilities.runs_elsewhere,
+        quote=quote,
     )
     try:
         places.write_whole(os.path.join(private_folder(spool.folder), TOKEN_FILE), token)
         if parts:
             members = [[(unit.index, len(unit.files)) for unit in part] for part in parts]
             places.write_whole(os.path.join(spool.folder, PARTS_FILE), wire.encode(members))
-        saving.save_revision(spool, 1, recipe, config, abilities)
+        saving.save_revision(spool, 1, recipe, config, abilities, station.name)
         station.ensure_agent()
         status = station.call("POST", "/v1/projects", wire.encode(registration), CHECKING_SECONDS)
     except StationDown as error:
@@ -111,19 +120,30 @@ def submit(request: Request, station: StationClient, wants_job_id: bool = False)
     except StationDown:
         raise
     except (SamError, KeyboardInterrupt):
-        station.call("POST", f"{project_path(status['project'])}/cancel")
+        station.steer(status["project"], "cancel")
         raise
 
 
 def foresee(request: Request, station: StationClient) -> Inventory:
     """Return what the project would read, and when it would run. Nothing is recalled."""
     config = load_config(station.config_path)
-    batch, settings = choose_batch(config, request.options.adapter, os.environ)
-    units = gathering.gather_units(request, config, station)
-    if request.options.in_parts:
-        units = _as_units(gathering.into_parts(units, request.options))
-    prospect = Prospect(os.path.splitext(request.name)[0], batch, _most_jobs(request, settings))
-    return inventory(station, Inquiry(units, gathering.gather_shared(request, config)[0], prospect))
+    return inventory(station, inquiry(request, config, station, _inputs(request, config, station)))
+
+
+def inquiry(request: Request, config: Config, station: StationClient, inputs: gathering.Inputs) -> Inquiry:
+    options = request.options
+    batch, settings = choose_batch(config, options.adapter, os.environ)
+    units = gathering.taken_units(request, inputs.units, station)
+    if options.in_parts:
+        units = _as_units(gathering.into_parts(units, options))
+    title = os.path.splitext(request.name)[0]
+    return Inquiry(
+        units, inputs.shared, Prospect(title, batch, _most_jobs(request, settings), options.group, options.mode)
+    )
+
+
+def _inputs(request: Request, config: Config, station: StationClient) -> gathering.Inputs:
+    return gathering.read_inputs(request, config, partial(definitions.get, station))
 
 
 def _as_units(parts: list[list[ListedUnit]]) -> list[ListedUnit]:

@@ -36,6 +36,7 @@ class Options(Struct, kw_only=True, omit_defaults=True):
     epilogue: list[str] | None = None
     group: str | None = None
     mode: str | None = None
+    station: str | None = None
     adapter: str | None = None
     dialect: str | None = None
     wait: bool = False
@@ -113,6 +114,9 @@ OPTIONS = {
     "--epilogue": Option("epilogue", "COMMAND", _command, "run in each job after the program"),
     "--group": Option("group", "G", _text, "whom to charge"),
     "--mode": Option("mode", "M", _text, "the access mode"),
+    "--station": Option(
+        "station", "NAME", _text, "a [stations.NAME] section (default: the one that would end it first)"
+    ),
     "--adapter": Option("adapter", "NAME", _text, "a [batch.NAME] section, or an adapter such as local, slurm or sge"),
     "--dialect": Option("dialect", "D", _one_of(*dialects.KNOWN), "how to read directives and native options"),
     "--wait": Option("wait", "", bool, "stay until the project ends; exit 0 only if it is complete"),

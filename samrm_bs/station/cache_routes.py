@@ -1,16 +1,16 @@
 """The routes that look at the cache, fill it and empty it."""
 
-import asyncio
 from typing import Any
 
 from aiohttp import web
 
 from samrm_bs.policy.model import File, FileState, UnitState
-from samrm_bs.protocol import CacheChoice, Inquiry, Inventory, Pinning
-from samrm_bs.station import estimate, intake, views
+from samrm_bs.protocol import CacheChoice, Pinning
+from samrm_bs.station import intake, views
 from samrm_bs.station.access import Access, User
 from samrm_bs.station.core import Station
 from samrm_bs.station.edge import body, reply
+from samrm_bs.station.offer_routes import OfferRoutes
 from samrm_bs.station.records import FileRecord
 
 
@@ -22,35 +22,11 @@ class CacheRoutes:
 
     def table(self) -> list[web.RouteDef]:
         return [
-            web.post("/v1/inventory", self.inventory),
+            *OfferRoutes(self._station, self._access).table(),
             web.post("/v1/pins", self.pin),
             web.post("/v1/cache/list", self.list_copies),
             web.post("/v1/cache/evict", self.evict),
         ]
-
-    async def inventory(self, request: web.Request) -> web.Response:
-        uid, station = self._access.user(request).uid, self._station
-        asked, census = await body(request, Inquiry), station.new_census()
-        units, shared = await intake.checked_files(
-            station, uid, asked.units, asked.shared, must_fit=bool(asked.prospect)
-        )
-        files = [*shared, *(file for unit in units for file in unit.files)]
-        await census.ask_about(files)
-
-        def count() -> Inventory:
-            on_disk = [unit.index for unit in units if all(map(census.needs_no_tape, unit.files))]
-            notices = [
-                f"the store {name} does not tell what is on disk: {why}" for name, why in census.troubles.items()
-            ]
-            return Inventory(estimate.holdings(files, census), on_disk, notices)
-
-        found = await asyncio.to_thread(count)
-        if asked.prospect:
-            ready = len(found.on_disk) * all(map(census.needs_no_tape, shared))
-            found.forecast = estimate.forecast(
-                self._books, station.policy, uid, asked.prospect, found.places, units, ready
-            )
-        return reply(found)
 
     async def pin(self, request: web.Request) -> web.Response:
         uid = self._access.user(request).uid

@@ -1,15 +1,30 @@
 """Sum up where a dataset lies, and when a project on it would begin and end."""
 
-import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
 
 from samrm_bs.policy.engine import Policy
-from samrm_bs.policy.model import Store
-from samrm_bs.protocol import Forecast, Holding, Prospect
+from samrm_bs.policy.messages import Owner
+from samrm_bs.policy.model import FileState, Store
+from samrm_bs.policy.rules import Rules
+from samrm_bs.protocol import Forecast, Holding
+from samrm_bs.station import experience
 from samrm_bs.station.books import Books
 from samrm_bs.station.census import Census
-from samrm_bs.station.lifecycle import title_of
-from samrm_bs.station.records import FileRecord, ProjectRecord, UnitRecord
+from samrm_bs.station.contention import Span, Work, span
+from samrm_bs.station.load import Load, loads, reading
+from samrm_bs.station.quotes import Quote
+from samrm_bs.station.records import Expectation, FileRecord, Reading
+
+note_speeds = experience.note
+
+
+class Allowance(NamedTuple):
+    """What a broker would leave one mode and group for reading from a store. None is no limit."""
+
+    rate: float | None = None  # bytes a second
+    drives: float | None = None
 
 
 def holdings(files: list[FileRecord], census: Census) -> list[Holding]:
@@ -34,60 +49,113 @@ def _holding(store: str | None, files: list[FileRecord], census: Census) -> Hold
     )
 
 
-def note_speeds(books: Books, policy: Policy) -> None:
-    """The policy forgets them at a restart, and a personal station stops whenever it is idle."""
-    for store in policy.cache.stores.values():
-        if store.mount_seconds.count:
-            books.station.speeds[store.name] = _speed(books, store)
+def coming(books: Books, policy: Policy, files: list[FileRecord]) -> dict[str, int]:
+    """Return, by store, the bytes that will be read for other projects anyway."""
+    sizes: Counter[str] = Counter()
+    for file in files:
+        if file.store:
+            copies = map(policy.cache.files.get, books.copies.keys_of(file))
+            sizes[file.store] += file.size * any(c and c.units and c.state is not FileState.PRESENT for c in copies)
+    return sizes
 
 
-def _speed(books: Books, store: Store) -> tuple[float, float]:
-    """Return the seconds until a tape's first file, and the bytes a second after that."""
-    rate = store.file_bytes.value / max(store.file_seconds.value, 1e-6)
-    now = (store.mount_seconds.value, max(rate, 1.0))
-    return now if store.file_seconds.count else books.station.speeds.get(store.name, now)
-
-
-def forecast(
-    books: Books, policy: Policy, uid: int, asked: Prospect, places: list[Holding], units: list[UnitRecord], ready: int
-) -> Forecast:
-    """`ready` of the units need no tape."""
-    caveats, first, last = [], math.inf, 0.0
-    for place in places:
-        if place.store and place.bytes_cached < place.bytes:
+def forecast(books: Books, policy: Policy, quote: Quote, allowance: Callable[[str, Owner], Allowance]) -> Forecast:
+    """Also sets the quote's expectation."""
+    experience.note(books, policy)
+    rivals, batch = list(loads(books, policy)), quote.prospect.batch
+    caveats, readings, deliveries = [], {}, []
+    for place in quote.places:
+        if place.store and (size := place.bytes - place.bytes_cached):
             store = policy.cache.stores[place.store]
-            if not store.mount_seconds.count and store.name not in books.station.speeds:
+            if store.name not in books.station.speeds:
                 caveats.append(f"the store {store.name} has yet to be timed, so a tape drive's speed is assumed")
-            first_file, all_files = _delivery(books, policy, store, place)
-            first, last = min(first, first_file), max(last, all_files)
-    pool = policy.pools.get(asked.batch)
-    queue = pool.queue_wait.value + pool.startup.value if pool else 0.0
-    if pool is None or not pool.queue_wait.count:
+            own = readings[store.name] = reading(books, store, place.tapes, size, place.files_on_disk < place.files)
+            deliveries.append(
+                _delivery(books, policy.rules, store, quote, own, rivals, allowance(store.name, quote.owner))
+            )
+    first, last = min((d.start for d in deliveries), default=0.0), max((d.end for d in deliveries), default=0.0)
+    first = 0.0 if quote.ready else last if quote.units == 1 else first
+
+    slots, pace = experience.slots(books, policy, batch), quote.pace
+    if batch and slots.wait_s is None:
         caveats.append("no wait in the batch system's queue is included, since none has been seen")
-    jobs = min(asked.jobs, len(units), (pool and pool.is_full and pool.capacity) or asked.jobs)
-    start = queue + (0.0 if ready or first == math.inf else last if len(units) == 1 else first)
-    if earlier := _namesake(books, uid, asked.title):
-        work = sum(unit.weight for unit in units) * earlier.work_seconds / earlier.files_done
-        caveats.append(f"the program is taken to be as fast as in {earlier.name}")
-    else:
-        work = 0.0
-        caveats.append("the program's own time is left out, since no project of this name has run")
-    end = max(start + work / jobs, last + queue + work / len(units))
-    return Forecast(round(start, 1), round(end, 1), caveats)
+    # A forecast that rests on a guess says nothing about the next, which will have a measurement in its place.
+    is_lesson = not caveats and bool(pace and pace.project)
+    file_seconds = pace.file_seconds if pace and batch else 0.0
+    if batch:
+        caveats.append(_about_the_program(quote))
+    queue, work = slots.wait_s or 0.0, quote.files * file_seconds
+    alone, shared = _running(policy.rules, quote, work, slots, rivals)
+
+    start = queue + max(first, shared.start)
+    end = queue + max(first + alone.end, shared.end, last + work / quote.units)
+    factor, lessons = experience.correction(books, batch, bool(readings))
+    if lessons:
+        caveats.append(
+            f"the times are multiplied by {factor:.2f}, after comparing {lessons} earlier with what happened"
+        )
+    quote.expectation = Expectation(file_seconds, readings, end * factor, end if is_lesson else None)
+    return Forecast(
+        start_s=round(start * factor, 1),
+        end_s=round(end * factor, 1),
+        caveats=caveats,
+        queue_s=round(queue, 1),
+        reading_s=round(last, 1),
+        work_s=round(alone.end, 1),
+        sharing_s=round(max(0.0, shared.end - alone.end), 1),
+        rivals=sum(bool(r.readings.keys() & readings.keys() or (r.batch == batch and r.slot_seconds)) for r in rivals),
+        correction=round(factor, 2),
+    )
 
 
-def _delivery(books: Books, policy: Policy, store: Store, place: Holding) -> tuple[float, float]:
+def _about_the_program(quote: Quote) -> str:
+    if quote.pace is None:
+        return "the program's own time is left out, since no project of this name has run"
+    if quote.pace.project is None:
+        return f"a file is taken to need {quote.pace.file_seconds:g} s, since no project of this name has run"
+    return f"the program is taken to be as fast as in {quote.pace.project}"
+
+
+def _running(rules: Rules, quote: Quote, work: float, slots: experience.Slots, rivals: list[Load]) -> tuple[Span, Span]:
+    """Return the program's time on slots that are all its own, and beside the others."""
+    own = Work(quote.owner, work, min(quote.prospect.jobs, quote.units))
+    capacity = max(slots.number, 1 if slots.is_limit else own.width)
+    others = [_slot_work(rival) for rival in rivals if rival.batch == quote.prospect.batch and rival.slot_seconds]
+    is_timed = bool(quote.pace and quote.pace.project)
+    return span(rules, "slots", capacity, own, []), span(rules, "slots", capacity, own, others, is_timed)
+
+
+def _slot_work(load: Load) -> Work:
+    """A project that waits for tape keeps no more slots busy than its files can feed."""
+    seconds = max((some.seconds / some.drives for some in load.readings.values()), default=0.0)
+    return Work(load.owner, load.slot_seconds, min(load.jobs, load.slot_seconds / seconds) if seconds else load.jobs)
+
+
+def _delivery(
+    books: Books, rules: Rules, store: Store, quote: Quote, own: Reading, rivals: list[Load], allowed: Allowance
+) -> Span:
     """Return the seconds until the first file, and until the last."""
-    mount, rate = _speed(books, store)
-    reading = (place.bytes - place.bytes_cached) / rate
-    # Where tapes are unknown, the measured rate is that of all drives, mounts included.
-    own = (place.tapes * mount + reading) / min(store.drives, place.tapes) if place.tapes else mount + reading
-    own -= mount * (place.files_on_disk == place.files)
-    rivals = {project.owner for volume in store.wanted for project in volume.backlog}
-    theirs = policy.outlook.drive_seconds.get(store, 0.0) if rivals else 0.0
-    return min(own, mount) + min(theirs, mount), own + min(theirs, own * len(rivals))
+    theirs = [(rival.owner, rival.readings[store.name]) for rival in rivals if store.name in rival.readings]
+    # The broker's figures are for a mode and group, so only projects of the same compete for them.
+    kin = [
+        (owner, some) for owner, some in theirs if (owner.mode, owner.group) == (quote.owner.mode, quote.owner.group)
+    ]
+    unshared = 1 - quote.coming.get(store.name, 0) / own.size
 
+    def through(resource: str, capacity: float, others: list[tuple[Owner, Reading]]) -> Span:
+        mine, *works = (
+            Work(owner, some.seconds, some.drives) if resource == "drives" else Work(owner, some.size, capacity)
+            for owner, some in [(quote.owner, own), *others]
+        )
+        alone, beside = span(rules, resource, capacity, mine, []), span(rules, resource, capacity, mine, works)
+        all_read = (sum(work.amount for work in works) + mine.amount * unshared) / capacity
+        end = max(alone.end, min(beside.end, all_read)) if unshared < 1 else beside.end
+        return Span(min(beside.start, end - alone.end), end)
 
-def _namesake(books: Books, uid: int, title: str) -> ProjectRecord | None:
-    name, own = title_of(title), (r for r in reversed(books.records.values()) if r.uid == uid and r.files_done)
-    return next((record for record in own if record.name.lstrip("_") == f"{name}-{record.id}"), None)
+    spans = [through("drives", store.drives, theirs)]
+    if allowed.drives is not None:
+        spans.append(through("drives", max(allowed.drives, 0.01), kin))
+    if allowed.rate is not None:
+        spans.append(through("link", max(allowed.rate, 1.0), kin))
+    start, end = max(some.start for some in spans), max(some.end for some in spans)
+    return Span(min(end, max(0.0, start) + experience.speed(books, store)[0]), end)

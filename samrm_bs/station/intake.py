@@ -23,6 +23,9 @@ async def register(station: Station, uid: int, asked: Registration) -> Project:
     except TooLarge as error:
         raise SamError(f"{error}; make smaller parts with --files-per-job" if asked.in_parts else error) from None
     project = lifecycle.register(station.books, uid, asked, *files)
+    expected = project.record.expectation = station.books.quotes.redeem(uid, asked.quote)
+    if expected and (asked.is_dependent or asked.terms.complete_at < 100):
+        expected.uncorrected_s = None
     station.settle()
     return project
 
@@ -45,6 +48,7 @@ async def pin(station: Station, uid: int, asked: Pinning) -> Project:
     jobless.group, jobless.mode = group, mode
     project = lifecycle.register(station.books, uid, jobless, units, [])
     project.record.pin_s = asked.seconds
+    project.record.expectation = station.books.quotes.redeem(uid, asked.quote)
     lifecycle.activate(station.books, project)
     station.settle()
     return project
@@ -120,6 +124,8 @@ async def revise(station: Station, record: ProjectRecord, asked: Revision) -> li
         record.files_failed += unit.weight * (unit.state != "failed")
         unit.state, unit.exit_code, unit.error = "failed", None, problem
         books.ledger.put("units", (record.id, unit.index), unit)
+    if record.expectation:  # it was paused or changed, so its end says nothing about the forecast
+        record.expectation.uncorrected_s = None
     lifecycle.revise(books, record, asked, [unit for unit, _ in usable], shared)
     station.settle()
     return [f"left out: {problem}" for _, problem in problems[:10]]

@@ -66,6 +66,23 @@ class JobRecord(Struct, omit_defaults=True):
     exit_code: int | None = None
 
 
+class Reading(Struct):
+    """What a project wants from one store."""
+
+    seconds: float  # of one drive
+    drives: int  # that it can use at once
+    size: int
+
+
+class Expectation(Struct):
+    """The forecast on which the station was chosen for a project."""
+
+    file_seconds: float
+    readings: dict[str, Reading]
+    end_s: float
+    uncorrected_s: float | None  # None if comparing it with what happens would teach nothing
+
+
 class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     id: int
     name: str
@@ -108,6 +125,7 @@ class ProjectRecord(Struct, kw_only=True, omit_defaults=True):
     jobs_started: int = 0
     slot_seconds: float = 0.0
     work_seconds: float = 0.0
+    expectation: Expectation | None = None
 
     @property
     def is_over(self) -> bool:
@@ -142,18 +160,30 @@ class CopyRecord(Struct):
     in_place: bool = False
 
 
+class PoolRecord(Struct):
+    """A batch system as it was last seen."""
+
+    peak: int
+    is_limit: bool  # more jobs were allowed, and did not start
+    least_wait_s: float
+    wait_s: float
+    at: float
+
+
 class StationRecord(Struct):
     id: str
     projects: int = 0  # the last numbers given out
     jobs: int = 0
     measured: dict[str, float] = {}  # of the site, for replaying its load
     speeds: dict[str, tuple[float, float]] = {}  # by store, for estimates
+    pools: dict[str, PoolRecord] = {}  # by batch system, for the same
 
 
-class DatasetSummary(Struct):
+class DatasetSummary(Struct, kw_only=True):
     name: str
     files: int
+    defined: float = 0.0  # the latest counts, where stations differ
 
 
-class DatasetRecord(DatasetSummary):
+class DatasetRecord(DatasetSummary, kw_only=True):
     units: list[ListedUnit]
