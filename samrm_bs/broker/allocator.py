@@ -46,6 +46,7 @@ class Allocator:
         self._ticked_at: float | None = None
         self._tapes_due = self._news_due = -math.inf
         self._parents_tapes: tuple[set[b.Tape], set[b.Tape]] = (set(), set())
+        self._parents_news: tuple[object, ...] = ()
         self._permits: dict[str, list[b.Tape]] = {}
         self._news = b.Grant(mounted=[])
 
@@ -80,8 +81,9 @@ class Allocator:
         if now >= self._tapes_due or parents_tapes != self._parents_tapes:
             self._tapes_due, self._parents_tapes = now + TAPES_EVERY, parents_tapes
             self._divide_drives(now)
-        if now >= self._news_due:
-            self._news_due = now + b.HEARTBEAT
+        parents_news = (self._parent.federation, self._parent.directory) if self._parent else ()
+        if now >= self._news_due or parents_news != self._parents_news:
+            self._news_due, self._parents_news = now + b.HEARTBEAT, parents_news
             self._gather_news()
         grants = {name: self._grant(now, child, amounts[name]) for name, child in self.children.items()}
         return {name: grant for name, grant in grants.items() if grant}

@@ -21,6 +21,10 @@ class Reader:
     priority: int
     want: TapeWant
 
+    @property
+    def is_active(self) -> bool:
+        return self.want.is_hungry or self.want.is_busy
+
 
 @dataclass
 class Demand:
@@ -106,7 +110,7 @@ class Library:
     def _next_of(self, owner: Owner, demand: Demand) -> list[str]:
         """Return the closed volumes that an owner could begin at once. Its station gives up lesser work for them."""
         priority = self._priority(owner)
-        readers = (demand.readers[volume] for volume in self.visits)
+        readers = ([reader for reader in demand.readers[volume] if reader.is_active] for volume in self.visits)
         own = sum(any(r.owner.user == owner.user and r.priority >= priority for r in some) for some in readers)
         closed = [volume for volume in demand.lines[owner] if volume not in self.visits]
         return closed[: max(0, demand.most[owner.user] - own)]
@@ -129,7 +133,7 @@ class Library:
         reading: Counter[str] = Counter()
         for volume in self.visits if open_ is None else open_:
             owners = {reader.owner for reader in _foremost(demand.readers[volume])}
-            reading.update({owner.user for owner in owners})
+            reading.update({reader.owner.user for reader in _foremost(demand.readers[volume]) if reader.is_active})
             accounts = {account for owner in owners for account in self._shares.account(owner).lineage()}
             for account in accounts:
                 drives[account] += 1
@@ -147,12 +151,12 @@ class Library:
 
 def _foremost(readers: list[Reader]) -> list[Reader]:
     """A more urgent reader has the drive to itself, as long as it can use it."""
-    priority = max((r.priority for r in readers if r.want.is_hungry or r.want.is_busy), default=0)
+    priority = max((r.priority for r in readers if r.is_active), default=0)
     return [reader for reader in readers if reader.priority >= priority]
 
 
 def _loss(readers: list[Reader]) -> tuple[int, bool, float]:
     """What it would cost to end a visit; the lowest is ended first."""
-    active = [reader for reader in readers if reader.want.is_hungry or reader.want.is_busy]
+    active = [reader for reader in readers if reader.is_active]
     busy = [reader.want.seconds for reader in active if reader.want.is_busy]
     return max((reader.priority for reader in active), default=0), bool(busy), sum(busy)

@@ -8,7 +8,7 @@ from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.rules import Rules
 from samrm_bs.policy.shares import Shares
 
-ROUNDS = 3
+ROUNDS, CRUMB = 3, 0.01
 
 
 @dataclass(eq=False, slots=True)
@@ -22,7 +22,7 @@ class Claim:
 def divide(pots: dict[Hashable, float], claims: Iterable[Claim], rules: Rules) -> None:
     """Move bytes from the pots to the claims. What a claim leaves because another link is full goes round again."""
     for _ in range(ROUNDS):
-        claims = [c for c in claims if c.wanted - c.granted >= 1 and all(pots[pot] >= 1 for pot in c.pots)]
+        claims = [c for c in claims if c.wanted - c.granted >= CRUMB and all(pots[pot] >= CRUMB for pot in c.pots)]
         offers = {claim: claim.wanted - claim.granted for claim in claims}
         drawing: dict[Hashable, list[Claim]] = defaultdict(list)
         for claim in claims:

@@ -1,7 +1,9 @@
 """The permits that a station, or a broker, holds from the broker above it."""
 
 import math
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from samrm_bs.broker.messages import TICK, Card, Federation, Flow, Grant, Limit, Report, Tape, TapeWants
 
@@ -10,13 +12,20 @@ GROWTH, SLACK = 3.0, 1.25
 
 
 @dataclass(slots=True)
+class Bill:
+    owed: float
+    on_paid: Callable[[], None] | None  # None once it is withdrawn
+
+
+@dataclass(slots=True)
 class Purse:
     """Bytes for one flow. It holds only what it used in the last moments, so little can be spent in a burst."""
 
     received: float = 0.0
     stock: float = 0.0
-    waiting: float = 0.0  # set by its user: the bytes that would move now
+    waiting: float = 0.0  # the bytes that would move now
     recent: float = 0.0
+    bills: deque[Bill] = field(default_factory=deque)
 
     @property
     def wanted(self) -> float:
@@ -25,6 +34,25 @@ class Purse:
     def spend(self, amount: float) -> None:
         self.stock -= amount
         self.recent += amount
+
+    def charge(self, bill: Bill) -> None:
+        self.bills.append(bill)
+        self.waiting += bill.owed
+        self.pay()
+
+    def pay(self) -> None:
+        """A large bill is paid in parts, as grants come."""
+        while self.bills:
+            bill = self.bills[0]
+            amount = min(bill.owed, self.stock) if bill.on_paid else bill.owed
+            self.spend(amount if bill.on_paid else 0.0)
+            self.waiting, bill.owed = self.waiting - amount, bill.owed - amount
+            if bill.owed >= 1:
+                return
+            self.bills.popleft()
+            self.waiting *= bool(self.bills)
+            if bill.on_paid:
+                bill.on_paid()
 
 
 class Wallet:
@@ -62,6 +90,7 @@ class Wallet:
             purse = self.purse(flow)
             purse.received += amount
             purse.stock += amount
+            purse.pay()
         self.permitted = self.permitted if grant.permitted is None else set(grant.permitted)
         self.mounted = self.mounted if grant.mounted is None else set(grant.mounted)
         self.directory = self.directory if grant.directory is None else grant.directory
@@ -69,7 +98,7 @@ class Wallet:
 
     def report(self, now: float) -> Report:
         self._age(now)
-        wanting = ((flow, purse) for flow, purse in self.purses.items() if purse.wanted >= purse.stock + 1)
+        wanting = ((flow, purse) for flow, purse in self.purses.items() if purse.wanted >= purse.stock + 0.5)
         sent, self._sent = self._sent, Report(self._seen, [], self.tapes, self.cards)
         return Report(
             self._seen,

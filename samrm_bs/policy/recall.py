@@ -178,16 +178,19 @@ class Recall:
             unit = self._next_unit(volume)
             if unit is None:
                 break
-            # A drive is started for a burst, not for each file, unless jobs would go hungry.
-            well_fed = len(unit.project.ready) > 2 * max(1, unit.project.allowed)
-            waits = is_first and volume.is_at_rest and (well_fed or volume.pending_files > 0)
-            burst = min(window // 2, unit.project.wanted[volume].size) if waits else 0
-            if shortage := cache.shortage(unit, volume.store.disk, burst):
+            if shortage := self.shortage_for(unit, volume, is_first):
                 self.shortages[volume.store.disk] = shortage
                 return False
             is_first = False
             cache.reserve(unit)
         return True
+
+    def shortage_for(self, unit: Unit, volume: Volume, is_first: bool = True) -> Shortage | None:
+        """A drive is started for a burst, not for each file, unless jobs would go hungry."""
+        well_fed = len(unit.project.ready) > 2 * max(1, unit.project.allowed)
+        waits = is_first and volume.is_at_rest and (well_fed or volume.pending_files > 0)
+        burst = min(self._window(volume) // 2, unit.project.wanted[volume].size) if waits else 0
+        return self._cache.shortage(unit, volume.store.disk, burst)
 
     def _next_unit(self, volume: Volume) -> Unit | None:
         if volume.budget <= 0 or not volume.is_permitted:

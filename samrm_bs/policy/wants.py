@@ -7,7 +7,7 @@ from samrm_bs.policy.choosing import may_recall
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.model import Project, Store, Volume
-from samrm_bs.policy.outlook import visit_seconds
+from samrm_bs.policy.outlook import next_wanted, visit_seconds
 
 VOLUMES_OF_AN_OWNER = 32
 
@@ -23,7 +23,11 @@ class Want(NamedTuple):
 def tape_wants(policy: Policy, store: Store, mounted: set[str]) -> list[Want]:
     """Volumes that are `mounted` for others are always named if they are wanted, however far down the line."""
     wants: dict[tuple[Volume, Owner], Want] = {}
-    has_room = store.disk not in policy.recall.shortages
+
+    def can_read(volume: Volume, project: Project) -> bool:
+        if store.disk in policy.recall.shortages or volume not in project.wanted or not may_recall(project):
+            return False
+        return policy.recall.shortage_for(next_wanted(project, volume)[-1], volume) is None
 
     def add(volume: Volume, project: Project | None, is_hungry: bool) -> None:
         owner = project.owner._replace(user="") if project else Owner()
@@ -42,12 +46,12 @@ def tape_wants(policy: Policy, store: Store, mounted: set[str]) -> list[Want]:
     for project in sorted(policy.projects.values(), key=lambda p: (-p.priority, ranks[p].rank if p in ranks else 0.0)):
         for volume in (*store.open, *elsewhere):
             if volume in project.wanted or volume in project.coming:
-                add(volume, project, has_room and volume in project.wanted and may_recall(project))
+                add(volume, project, can_read(volume, project))
         if (count := VOLUMES_OF_AN_OWNER - named.get(project.owner, 0)) > 0 and may_recall(project):
             here = (volume for volume in project.wanted if volume.store is store)
             for volume in heapq.nlargest(count, here, key=lambda volume: volume.wanted_bytes):
                 named[project.owner] = named.get(project.owner, 0) + 1
-                add(volume, project, has_room)
+                add(volume, project, can_read(volume, project))
     told = {volume for volume, _ in wants}
     for volume in store.open:
         if volume.pending_files and volume not in told:

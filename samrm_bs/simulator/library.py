@@ -8,14 +8,15 @@ from collections.abc import Callable
 from samrm_bs.simulator.clock import Clock
 from samrm_bs.simulator.workload import File, Library
 
+Staged = Callable[[File, int], None]  # is told the drive too
+
 
 class VirtualLibrary:
-    def __init__(self, facts: Library, clock: Clock, staged: Callable[[File, int], None]) -> None:
+    def __init__(self, facts: Library, clock: Clock) -> None:
         self.mounts = 0
         self._facts = facts
         self._clock = clock
-        self._staged = staged
-        self._queues: dict[str | None, list[tuple[int, int, File]]] = {}
+        self._queues: dict[str | None, list[tuple[int, int, File, Staged]]] = {}
         self._unserved: dict[str | None, None] = {}  # volumes with requests and no drive, oldest first
         self._idle: dict[int, tuple[str | None, int]] = dict.fromkeys(range(facts.drives), (None, -1))
         self._idle_with: dict[str | None, int] = {}
@@ -27,8 +28,8 @@ class VirtualLibrary:
     def busy_drives(self) -> int:
         return len(self._in_use)
 
-    def request(self, file: File) -> None:
-        bisect.insort(self._queues.setdefault(file.volume, []), (file.position, next(self._serial), file))
+    def request(self, file: File, staged: Staged) -> None:
+        bisect.insort(self._queues.setdefault(file.volume, []), (file.position, next(self._serial), file, staged))
         if file.volume not in self._in_use and file.volume not in self._unserved:
             self._unserved[file.volume] = None
             self._clock.after(0, self._use_idle_drives)
@@ -56,15 +57,15 @@ class VirtualLibrary:
             self._idle[drive], self._idle_with[volume] = (volume, head), drive
             self._use_idle_drives()
             return
-        position, _, file = queue.pop(bisect.bisect(queue, (head + 1,)) % len(queue))
+        position, _, file, staged = queue.pop(bisect.bisect(queue, (head + 1,)) % len(queue))
         seconds = file.bytes / facts.bytes_per_s
         while facts.failure_rate and self._random.random() < facts.failure_rate:
             seconds += facts.seek_min_s + file.bytes / facts.bytes_per_s
         if position != head + 1:
             seconds += facts.seek_min_s + facts.seek_full_s * abs(position - head) / facts.positions
         begins = max([self._clock.now, *(end for start, end in facts.outages if start <= self._clock.now)])
-        self._clock.at(begins + seconds, self._deliver, drive, file)
+        self._clock.at(begins + seconds, self._deliver, drive, file, staged)
 
-    def _deliver(self, drive: int, file: File) -> None:
-        self._staged(file, drive)
+    def _deliver(self, drive: int, file: File, staged: Staged) -> None:
+        staged(file, drive)
         self._read_next(drive, file.volume, file.position)

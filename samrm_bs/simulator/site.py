@@ -52,12 +52,12 @@ class _Job:
 
 
 class VirtualSite:
-    def __init__(self, work: Workload) -> None:
+    def __init__(self, work: Workload, clock: Clock | None = None, library: VirtualLibrary | None = None) -> None:
         self._work = work
         groups = {name: work.groups.get(name, GroupSettings()).with_share(share) for name, share in work.shares.items()}
         self.policy = Policy(policy_rules(work.cache_bytes, {STORE: work.library.drives}, groups, work.modes))
-        self.clock = Clock()
-        self._library = VirtualLibrary(work.library, self.clock, self._staged)
+        self.clock = clock or Clock()
+        self._library = library or VirtualLibrary(work.library, self.clock)
         self._batch = VirtualBatch(work.batch, self.clock, self._job_started)
         self._files = {file.name: file for file in work.files}
         self._copies: dict[str, Read] = {}
@@ -69,16 +69,23 @@ class VirtualSite:
         self._live = len(work.projects)
         self._alarm = math.inf
         self._last_event, self._sample_gap = 0.0, 0.001
-        self._outcome = Outcome()
+        self.outcome = Outcome()
 
-    def run(self) -> Outcome:
+    @property
+    def is_at_work(self) -> bool:
+        return self._live > 0
+
+    def begin(self) -> None:
         for number, project in enumerate(self._work.projects):
             self.clock.at(project.arrival_s, self._arrive, number)
+
+    def run(self) -> Outcome:
+        self.begin()
         self.clock.run(lambda: self._live)
         if self._live:
             raise SamError(f"the work came to a standstill with {self._live} projects unfinished")
-        self._outcome.mounts = self._library.mounts
-        return self._outcome
+        self.outcome.mounts = self._library.mounts
+        return self.outcome
 
     def _tell(self, *events: m.Event) -> None:
         now = self.clock.now
@@ -90,12 +97,12 @@ class VirtualSite:
         if wake_at is not None and wake_at < self._alarm and now - self._last_event < LONGEST_STANDSTILL:
             self._alarm = wake_at
             self.clock.at(max(wake_at, now), self._wake, wake_at)
-        samples = self._outcome.samples
+        samples = self.outcome.samples
         if not samples or now >= samples[-1][0] + self._sample_gap:
             self._sample()
 
     def _sample(self) -> None:
-        cache, samples = self.policy.cache.own, self._outcome.samples
+        cache, samples = self.policy.cache.own, self.outcome.samples
         samples.append((self.clock.now, len(self._jobs), self._library.busy_drives, cache.capacity - cache.room))
         self._sample_gap = max(self._sample_gap, (self.clock.now - samples[0][0]) / 1000)
 
@@ -118,8 +125,8 @@ class VirtualSite:
             case m.Fetch():
                 for key in action.keys:
                     self._copies[key] = Read(key, self.clock.now)
-                    self._outcome.reads.append(self._copies[key])
-                    self._library.request(self._files[key])
+                    self.outcome.reads.append(self._copies[key])
+                    self._library.request(self._files[key], self._staged)
 
     def _arrive(self, number: int) -> None:
         project, step = self._work.projects[number], self._work.projects[number].unit_files
@@ -147,7 +154,7 @@ class VirtualSite:
     def _job_started(self, project: int, slot: int) -> None:
         number, now, startup = next(self._job_numbers), self.clock.now, self._work.batch.startup_s
         self._jobs[number] = _Job(project, slot, JobRun(self._work.projects[project].name, now, now, []))
-        self._outcome.jobs.append(self._jobs[number].trace)
+        self.outcome.jobs.append(self._jobs[number].trace)
         self._running[project] += 1
         self._working[project] += 1
         self._tell(m.JobStarted(number, project, node=f"node{slot}" if len(self._work.batch.speeds) > 1 else None))
@@ -163,11 +170,11 @@ class VirtualSite:
                 job.trace.runs.append((project.files[place], time))
                 time += project.cpu_s[place] / speed
             events.append(m.UnitEnded(number, first, False, time - began))
-        self._outcome.work_s += time - self.clock.now
+        self.outcome.work_s += time - self.clock.now
         self.clock.at(time, self._processed, number, events)
 
     def _processed(self, number: int, events: list[m.UnitEnded]) -> None:
-        self._outcome.ended_s[self._jobs[number].trace.project] = self.clock.now
+        self.outcome.ended_s[self._jobs[number].trace.project] = self.clock.now
         self._tell(*events, m.JobAsked(number))
 
     def _job_ended(self, number: int) -> None:

@@ -2,15 +2,14 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 
 from samrm_bs.broker import messages as b
 from samrm_bs.broker.charging import Charging, claimant_of
 from samrm_bs.broker.steering import Steering
 from samrm_bs.broker.uplink import Uplink, Way
+from samrm_bs.broker.wallet import Bill
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.shares import Shares
@@ -20,12 +19,6 @@ LEAST_PART = 0.05  # that is expected behind more urgent work, which will end so
 TIME_ON_WANTS = 0.05
 
 
-@dataclass(slots=True)
-class _Waiter:
-    owed: float
-    paid: asyncio.Future[None]
-
-
 class Permits:
     def __init__(self, books: Books, policy: Policy, settle: Callable[[], None]) -> None:
         self.uplink: Uplink | None = None
@@ -33,7 +26,6 @@ class Permits:
         self._policy = policy
         self._settle = settle
         self._routes = {name: tuple(store.uses) for name, store in books.config.stores.items() if store.uses}
-        self._waiters: dict[b.Flow, deque[_Waiter]] = {}
         self._wants_due = 0.0
         self._has_changed = True
         settings = books.config.station
@@ -59,30 +51,14 @@ class Permits:
 
     async def _spend(self, uplink: Uplink, route: b.Route, claimant: b.Claimant, amount: int) -> None:
         flow = b.Flow(b.links_of(route, uplink.wallet.limits), claimant)
-        purse, waiters = uplink.wallet.purse(flow), self._waiters.setdefault(flow, deque())
-        if not waiters and purse.stock >= amount:
-            purse.spend(amount)
-            return
-        waiters.append(_Waiter(amount, paid := asyncio.get_running_loop().create_future()))
-        purse.waiting += amount
-        if len(waiters) == 1:
-            self._pay(uplink, flow)
+        purse, paid = uplink.wallet.purse(flow), asyncio.Event()
+        purse.charge(bill := Bill(amount, paid.set))
+        if len(purse.bills) == 1:
             uplink.wake()
-        await paid
-
-    def _pay(self, uplink: Uplink, flow: b.Flow) -> None:
-        purse, waiters = uplink.wallet.purse(flow), self._waiters[flow]
-        while waiters and (purse.stock > 0 or waiters[0].paid.done()):
-            first = waiters[0]
-            amount = first.owed if first.paid.done() else min(first.owed, purse.stock)
-            purse.waiting, first.owed = purse.waiting - amount, first.owed - amount
-            if not first.paid.done():
-                purse.spend(amount)
-            if first.owed < 1:
-                waiters.popleft()
-                if not first.paid.done():
-                    first.paid.set_result(None)
-        purse.waiting = max(purse.waiting, waiters[0].owed) if waiters else 0.0
+        try:
+            await paid.wait()
+        finally:
+            bill.on_paid = None
 
     def _ask(self) -> None:
         began = time.monotonic()
@@ -92,9 +68,6 @@ class Permits:
             self._wants_due = began + (time.monotonic() - began) / TIME_ON_WANTS
 
     def _granted(self) -> None:
-        assert self.uplink
-        for flow in self._waiters:
-            self._pay(self.uplink, flow)
         self._has_changed = True
         if events := self._steering.events():
             self._wants_due = 0.0  # the next report confirms this grant, so it must be fresh
@@ -121,7 +94,7 @@ class Permits:
             return []
         if self.uplink.trouble:
             return [f"Files come at a reduced rate, without the broker: {self.uplink.trouble}."]
-        waiting = {name for flow, waiters in self._waiters.items() if waiters for name in flow.route}
+        waiting = {name for flow, purse in self.uplink.wallet.purses.items() if purse.bills for name in flow.route}
         full = sorted(waiting.intersection(name for route in routes for name in route))
         return [f"Transfers get their share of {', '.join(full)} from the broker, and wait for more."] * bool(full)
 
