@@ -92,6 +92,7 @@ class Prospect(Struct):
     jobs: Annotated[int, Meta(ge=1, le=MOST_JOBS)]
     group: str | None = None
     mode: str | None = None
+    in_parts: bool = False
 
 
 class Inquiry(Struct):

@@ -22,11 +22,13 @@ def reading(
     own: StationClient, stations: "Stations | None", notices: list[str]
 ) -> tuple["DatasetReader", "Definitions"]:
     """Return the means to read a dataset from files, and by its name."""
-    from samrm_bs.client import definitions, named_datasets
+    from samrm_bs.client import definitions
     from samrm_bs.config import load_config
     from samrm_bs.jobspec.dataset import DatasetReader
 
     if stations:
+        from samrm_bs.client import named_datasets
+
         return DatasetReader(stations.with_every_store(), notices), partial(named_datasets.get_latest, stations)
     return DatasetReader(load_config(own.config_path), notices), partial(definitions.get, own)
 
@@ -43,7 +45,7 @@ def dataset() -> None:
 @json_option
 def define(name: str, source: str | None, command: str | None, as_json: bool) -> None:
     """Store the files that a directory, pattern, list or CSV file has now, for --dataset NAME."""
-    from samrm_bs.client import definitions, named_datasets
+    from samrm_bs.client import definitions
 
     own, notices = StationClient(), list[str]()
     stations = listed_stations(own)
@@ -55,6 +57,8 @@ def define(name: str, source: str | None, command: str | None, as_json: bool) ->
     else:
         raise SamError("give either a SOURCE or a --command")
     if stations:
+        from samrm_bs.client import named_datasets
+
         found = named_datasets.put_everywhere(stations, name, units, notices)
     else:
         found = definitions.put(own.connect(), name, units)
@@ -83,7 +87,6 @@ def list_datasets(as_json: bool) -> None:
 def describe(source: str, named: str | None, as_json: bool) -> None:
     """Count the files, bytes and tapes of anything that --dataset takes, by where they lie. Nothing is recalled."""
     from samrm_bs.client.gathering import Inputs, dataset_units, within_stores
-    from samrm_bs.client.stations import failed, some_of
     from samrm_bs.config import load_config
 
     own, notices = StationClient(), list[str]()
@@ -93,6 +96,8 @@ def describe(source: str, named: str | None, as_json: bool) -> None:
         found, lines = _described(own, inputs.units)
         answer_with(as_json, found, notices + lines)
         return
+    from samrm_bs.client.stations import failed, some_of
+
     every = stations.with_every_store()
     answers = stations.ask(
         lambda s: _described(s, within_stores(inputs, load_config(s.config_path), every).units), named

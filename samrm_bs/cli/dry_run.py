@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samrm_bs import wire
 from samrm_bs.cli.finding import listed_stations
 from samrm_bs.cli.ranking_display import ranking_lines, reasons
 from samrm_bs.client import describing
-from samrm_bs.client.candidates import Candidate, Field
-from samrm_bs.client.choosing import Choice
 from samrm_bs.client.station import StationClient
 from samrm_bs.client.submitting import foresee
 from samrm_bs.errors import NotFound, SamError, StationDown
@@ -19,6 +17,9 @@ from samrm_bs.jobspec.request import Request
 from samrm_bs.jobspec.translation import left_out, translated
 from samrm_bs.protocol import Inventory
 from samrm_bs.quantities import counted, format_size
+
+if TYPE_CHECKING:
+    from samrm_bs.client.candidates import Candidate, Field
 
 SiteFinder = Callable[[str | None, str | None], Site]  # is given --adapter and the station
 
@@ -69,11 +70,11 @@ def describe(
     return exit_code
 
 
-def _ranked(candidate: Candidate) -> dict[str, Any]:
+def _ranked(candidate: "Candidate") -> dict[str, Any]:
     return dict(wire.plain(candidate), summary=reasons(candidate))
 
 
-def _foreseen(request: Request, wants_job_id: bool) -> tuple[Inventory | None, Field | None]:
+def _foreseen(request: Request, wants_job_id: bool) -> tuple[Inventory | None, "Field | None"]:
     try:
         own = StationClient()
     except SamError:
@@ -83,6 +84,8 @@ def _foreseen(request: Request, wants_job_id: bool) -> tuple[Inventory | None, F
     stations, found, field = listed_stations(own, request.options.station), None, None
     try:
         if stations:
+            from samrm_bs.client.choosing import Choice
+
             field = Choice(request, stations, wants_job_id).field
             found = next((entrant.inventory for entrant in field.entrants), None)
         elif request.options.dataset is not None:

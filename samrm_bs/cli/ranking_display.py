@@ -1,8 +1,14 @@
 """The ranking of the stations in words."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from samrm_bs.cli.display import harmless
-from samrm_bs.client.candidates import Candidate
 from samrm_bs.quantities import counted, format_duration
+
+if TYPE_CHECKING:
+    from samrm_bs.client.candidates import Candidate
 
 
 def ranking_lines(candidates: list[Candidate]) -> list[str]:

@@ -42,12 +42,12 @@ class Ranking:
                 raise StationDown(f"station {entrant.name}: {outage}") from None
             except SamError as error:
                 self.field.remove(entrant, "submission", error)
-                with contextlib.suppress(SamError):
-                    self._bid(entrant, None, self.field.stations.listed[entrant.name].patience)
             else:
                 passed = (c for c in self.field.removed if c.requirement in (*UNREACHED, "submission"))
                 notices += [f"station {c.station} was passed over: {c.reason}" for c in passed]
                 return answer
+            finally:
+                self._withdraw(entrant)
         raise self.field.refusal()
 
     def _claim(self) -> Entrant | None:
@@ -67,6 +67,12 @@ class Ranking:
                 break
             self._sort()
         return entrants[0] if entrants else None
+
+    def _withdraw(self, entrant: Entrant) -> None:
+        """Give up the claim, unless a project has taken its place."""
+        with contextlib.suppress(SamError):
+            if entrant.offer:
+                self._bid(entrant, None, self.field.stations.listed[entrant.name].patience)
 
     def _bid(self, entrant: Entrant, claim_by_s: float | None, timeout: float = 60) -> Forecast:
         asked = wire.encode(Bid(self._pace, claim_by_s))

@@ -138,7 +138,9 @@ def inquiry(request: Request, config: Config, station: StationClient, inputs: ga
         units = _as_units(gathering.into_parts(units, options))
     title = os.path.splitext(request.name)[0]
     return Inquiry(
-        units, inputs.shared, Prospect(title, batch, _most_jobs(request, settings), options.group, options.mode)
+        units,
+        inputs.shared,
+        Prospect(title, batch, _most_jobs(request, settings), options.group, options.mode, options.in_parts),
     )
 
 

@@ -118,17 +118,18 @@ def _about_the_program(quote: Quote) -> str:
 
 def _running(rules: Rules, quote: Quote, work: float, slots: experience.Slots, rivals: list[Load]) -> tuple[Span, Span]:
     """Return the program's time on slots that are all its own, and beside the others."""
-    own = Work(quote.owner, work, min(quote.prospect.jobs, quote.units))
-    capacity = max(slots.number, 1 if slots.is_limit else own.width)
-    others = [_slot_work(rival) for rival in rivals if rival.batch == quote.prospect.batch and rival.slot_seconds]
-    is_timed = bool(quote.pace and quote.pace.project)
+    is_timed, jobs = bool(quote.pace and quote.pace.project), min(quote.prospect.jobs, quote.units)
+    own = Work(quote.owner, work, slots.worthwhile(work, jobs) if is_timed and not quote.prospect.in_parts else jobs)
+    capacity = max(slots.number, 1 if slots.is_limit else jobs)
+    others = [_slot_work(r, slots) for r in rivals if r.batch == quote.prospect.batch and r.slot_seconds]
     return span(rules, "slots", capacity, own, []), span(rules, "slots", capacity, own, others, is_timed)
 
 
-def _slot_work(load: Load) -> Work:
+def _slot_work(load: Load, slots: experience.Slots) -> Work:
     """A project that waits for tape keeps no more slots busy than its files can feed."""
     seconds = max((some.seconds / some.drives for some in load.readings.values()), default=0.0)
-    return Work(load.owner, load.slot_seconds, min(load.jobs, load.slot_seconds / seconds) if seconds else load.jobs)
+    jobs = max(load.running, slots.worthwhile(load.slot_seconds, load.jobs))
+    return Work(load.owner, load.slot_seconds, min(jobs, load.slot_seconds / seconds) if seconds else jobs)
 
 
 def _delivery(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import Store
-from samrm_bs.policy.slots import Pool
+from samrm_bs.policy.slots import STARTUPS_PER_JOB, Pool
 from samrm_bs.protocol import Pace
 from samrm_bs.station.books import Books
 from samrm_bs.station.lifecycle import title_of
@@ -22,6 +22,11 @@ class Slots(NamedTuple):
     number: int
     is_limit: bool  # and not just the most that were ever used
     wait_s: float | None  # from being allowed to beginning work
+    startup_s: float = 0.0
+
+    def worthwhile(self, work: float, jobs: int) -> int:
+        """Return how many of the jobs the policy would start, since each is to pay for its start."""
+        return max(1, min(jobs, round(work / (STARTUPS_PER_JOB * self.startup_s)))) if self.startup_s else jobs
 
 
 def note(books: Books, policy: Policy) -> None:
@@ -38,7 +43,7 @@ def note(books: Books, policy: Policy) -> None:
             )
             least = (pool.dispatch or 0.0) + pool.startup.value
             usual = pool.queue_wait.value + pool.startup.value
-            books.station.pools[batch] = PoolRecord(peak, is_limit, least, usual, time.time())
+            books.station.pools[batch] = PoolRecord(peak, is_limit, least, usual, pool.startup.value, time.time())
 
 
 def speed(books: Books, store: Store) -> tuple[float, float]:
@@ -52,10 +57,17 @@ def slots(books: Books, policy: Policy, batch: str) -> Slots:
     found, pool = Slots(0, False, None), policy.pools.get(batch)
     if seen := books.station.pools.get(batch):
         fading = 0.5 ** (max(0.0, time.time() - seen.at) / (WAITS_TO_HALVE * max(seen.wait_s, 0.1)))
-        found = Slots(seen.peak, seen.is_limit, seen.least_wait_s + (seen.wait_s - seen.least_wait_s) * fading)
-    if pool and pool.is_full and (waited := _longest_wait(pool)) > RESTARTS_TO_BELIEVE * pool.restart_seconds:
+        found = Slots(
+            seen.peak, seen.is_limit, seen.least_wait_s + (seen.wait_s - seen.least_wait_s) * fading, seen.startup_s
+        )
+    if pool is None or not pool.is_full:
+        return found
+    # A job makes way only between two files, and once it has paid for its start.
+    if turns := [pool.job_seconds(p) + pool.seconds_per_unit(p) for p in pool.projects if p.running]:
+        found = found._replace(wait_s=max(found.wait_s or 0.0, (pool.dispatch or 0.0) + min(turns) / 2))
+    if (waited := _longest_wait(pool)) > RESTARTS_TO_BELIEVE * pool.restart_seconds:
         if pool.capacity:
-            return Slots(pool.capacity, True, found.wait_s)
+            return found._replace(number=pool.capacity, is_limit=True)
         return found._replace(wait_s=max(found.wait_s or 0.0, waited))  # no job of ours runs, and none starts
     return found
 

@@ -18,6 +18,7 @@ class Load(NamedTuple):
     jobs: int
     slot_seconds: float
     readings: dict[str, Reading]  # by store
+    running: int = 0
 
 
 def loads(books: Books, policy: Policy) -> Iterator[Load]:
@@ -34,7 +35,8 @@ def loads(books: Books, policy: Policy) -> Iterator[Load]:
         else:
             units, readings = len(project.units), record.expectation.readings if record.expectation else {}
         seconds = units * _unit_seconds(books, policy, record, len(project.units)) if record.batch else 0.0
-        yield Load(owner_of(books.config, record), record.batch, min(record.terms.max_jobs, units), seconds, readings)
+        jobs, running = min(record.terms.max_jobs, units), len(planned.jobs) if planned else 0
+        yield Load(owner_of(books.config, record), record.batch, jobs, seconds, readings, running)
 
 
 def reading(books: Books, store: Store, tapes: int, size: int, needs_mount: bool = True) -> Reading:

@@ -106,5 +106,5 @@ class OfferRoutes:
         return estimate.forecast(self._books, self._station.policy, quote, self._allowance)
 
     def _allowance(self, store: str, owner: Owner) -> estimate.Allowance:
-        """A station with no broker has its drives and links to itself."""
-        return estimate.Allowance()
+        permits, asked = self._station.permits, (store, owner.mode, owner.group)
+        return estimate.Allowance(permits.expected_rate(*asked), permits.expected_drives(*asked))

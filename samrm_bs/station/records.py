@@ -167,6 +167,7 @@ class PoolRecord(Struct):
     is_limit: bool  # more jobs were allowed, and did not start
     least_wait_s: float
     wait_s: float
+    startup_s: float
     at: float
 
 
