@@ -6,7 +6,6 @@ import shutil
 import subprocess
 
 from samrm_bs import hsm
-from samrm_bs.batch.commands import in_calls
 from samrm_bs.errors import SamError, shown
 from samrm_bs.quantities import counted, format_duration
 
@@ -31,12 +30,12 @@ def _offline(system: hsm.Hsm, paths: list[str]) -> list[str]:
         by_device.setdefault(os.stat(path).st_dev, []).append(path)
     offline: list[str] = []
     for together in by_device.values():
-        for some in in_calls(together, hsm.FILES_PER_CALL):
+        for some in hsm.calls(together):
             try:
                 answer = subprocess.run([*system.state, *some], capture_output=True, timeout=PATIENCE, check=False)
             except subprocess.TimeoutExpired:
                 raise SamError(f"{system.state[0]} gave no answer in {format_duration(PATIENCE)}") from None
-            if not (states := system.are_offline(os.fsdecode(answer.stdout))):
+            if not (states := system.states(os.fsdecode(answer.stdout), some)):
                 break
-            offline += [path for path, is_offline in states.items() if is_offline]
+            offline += [path for path, state in states.items() if system.is_offline(state)]
     return offline

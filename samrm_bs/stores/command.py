@@ -1,24 +1,28 @@
 """A store that the site's own commands drive, one file or a list of files at a time."""
 
 import asyncio
+import contextlib
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from samrm_bs.batch.commands import in_calls
 from samrm_bs.config import Command, Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.shell_code import with_placeholders_as_variables
 from samrm_bs.stores.base import Request, Store
-from samrm_bs.stores.errors import FetchError
+from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.recalls import Recalls, RecallSettings, Tape
 from samrm_bs.stores.running import output_of
 
 SOURCES = "{sources}"
-_VARIABLES = {f"{{{name}}}": f"SAMRM_{name.upper()}" for name in ("source", "dest", "volume", "position")}
+_VARIABLES = {f"{{{name}}}": f"SAMRM_{name.upper()}" for name in ("source", "dest", "volume", "position", "priority")}
 _PLACEHOLDER = re.compile("|".join(map(re.escape, _VARIABLES)))
 _NO_FILE = Request("", None, None, 0)
+_NOT_IN_A_LINE = re.compile("[\t\n]")
+LONGEST_QUESTION = 120.0
 
 
 class CommandSettings(RecallSettings, kw_only=True):
@@ -60,7 +64,22 @@ class CommandStore(Store, Tape):
         self._turns: dict[str | None, asyncio.Semaphore] = defaultdict(asyncio.Semaphore)
         self._turns[None] = asyncio.Semaphore(settings.transfers)
 
+    def default_priority(self, level: int) -> int | str:
+        """Lists are parted by priority, which is worth it only if a command takes one."""
+        return level if "{priority}" in " ".join([*(self.settings.stage or ()), *(self.settings.fetch or ())]) else ""
+
+    async def online(self, sources: Sequence[str]) -> dict[str, bool]:
+        known: dict[str, bool] = {}
+        askable = [source for source in sources if self.settings.query and not _NOT_IN_A_LINE.search(source)]
+        with contextlib.suppress(FetchError, StoreDown, TimeoutError):
+            for some in in_calls(askable, self.settings.batch):
+                told = await asyncio.wait_for(self.query("", some), LONGEST_QUESTION)
+                known |= {source: source in told for source in some if not told.get(source)}
+        return known
+
     async def recall(self, request: Request) -> None:
+        if self.settings.query and _NOT_IN_A_LINE.search(request.source):
+            raise FetchError("the query command cannot answer for a name with a tab or a line break")
         if self.recalls or not self.settings.stage:
             await super().recall(request)
         else:
@@ -80,7 +99,7 @@ class CommandStore(Store, Tape):
             await self._run(self.settings.release, Request(source, None, None, 0))
 
     async def stage(self, sources: Sequence[str], priority: str) -> str:
-        await self._run(self.settings.stage or [], sources=sources)
+        await self._run(self.settings.stage or [], replace(_NO_FILE, priority=priority), sources)
         return ""
 
     async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
@@ -94,7 +113,13 @@ class CommandStore(Store, Tape):
             await self._run(self.settings.release or [], sources=some)
 
     async def _run(self, template: list[str], request: Request = _NO_FILE, sources: Sequence[str] = ()) -> str:
-        values = (request.source, request.dest or "", request.volume or "", str(request.position))
+        values = (
+            request.source,
+            request.dest or "",
+            request.volume or "",
+            str(request.position),
+            request.priority or "0",
+        )
         env = os.environ | dict(zip(_VARIABLES.values(), values, strict=True))
         words = with_placeholders_as_variables(template, _VARIABLES)
         command = [_PLACEHOLDER.sub(lambda found: env[_VARIABLES[found[0]]], word) for word in words]

@@ -1,39 +1,82 @@
-"""Run a store's command."""
+"""Run a store's command. Its output goes to files, since a child that outlives it would hold a pipe open."""
 
 import asyncio
 import contextlib
+import errno
 import os
 import signal
 import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import IO, Any, NamedTuple
 
 from samrm_bs.errors import cause, one_line
 from samrm_bs.quantities import format_duration
 from samrm_bs.stores.errors import FetchError, StoreDown
 
+LAST_WORDS, FOLLOWED_EVERY_SECONDS = 500, 0.1
 
-async def output_of(command: list[str], timeout: float, env: dict[str, str] | None = None) -> str:
-    with tempfile.TemporaryFile() as output:
+
+class Answer(NamedTuple):
+    program: str
+    code: int
+    output: str
+    errors: str = ""
+
+    def complaint(self) -> str:
+        said = one_line(f"{self.output}\n{self.errors}".encode(errors="replace")[-LAST_WORDS:].decode(errors="replace"))
+        return f"{self.program} exited with {self.code}{': ' if said else ''}{said}"
+
+
+async def answer_of(command: list[str], timeout: float, env: dict[str, str] | None = None) -> Answer:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
-            code = await _run_to_end(command, env, output.fileno(), timeout)
+            async with _started(command, output, errors, env=env) as process:
+                code = await asyncio.wait_for(process.wait(), timeout)
         except TimeoutError:
             raise FetchError(f"{command[0]} took over {format_duration(timeout)}") from None
-        except OSError as error:
-            raise FetchError(f"cannot run {cause(error)}") from None
-        if code:
-            output.seek(max(0, output.seek(0, os.SEEK_END) - 500))
-            said = one_line(output.read().decode(errors="replace"))
-            kind = StoreDown if code == os.EX_TEMPFAIL else FetchError
-            raise kind(f"{command[0]} exited with {code}{': ' if said else ''}{said}")
         output.seek(0)
-        return os.fsdecode(output.read())
+        errors.seek(0)
+        return Answer(command[0], code, os.fsdecode(output.read()), os.fsdecode(errors.read()))
 
 
-async def _run_to_end(command: list[str], env: dict[str, str] | None, output: int, timeout: float) -> int:
-    process = await asyncio.create_subprocess_exec(
-        *command, env=env, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-    )
+async def output_of(command: list[str], timeout: float, env: dict[str, str] | None = None) -> str:
+    answer = await answer_of(command, timeout, env)
+    if answer.code:
+        raise (StoreDown if answer.code == os.EX_TEMPFAIL else FetchError)(answer.complaint())
+    return answer.output
+
+
+async def follow(command: list[str], folder: str, hear: Callable[[str], Awaitable[None]] | None = None) -> Answer:
+    """Run a command in a folder, and pass on each line of either output as it comes."""
+    with tempfile.TemporaryFile() as output:
+        heard = b""
+        async with _started(command, output, output, cannot_run=StoreDown, cwd=folder) as process:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), FOLLOWED_EVERY_SECONDS)
+                code = process.returncode
+                new = os.pread(output.fileno(), os.fstat(output.fileno()).st_size - len(heard), len(heard))
+                new = new[: new.rfind(b"\n") + 1] if code is None else new
+                heard += new
+                for line in new.splitlines():
+                    if hear:
+                        await hear(os.fsdecode(line))
+                if code is not None:
+                    return Answer(command[0], code, os.fsdecode(heard))
+
+
+@contextlib.asynccontextmanager
+async def _started(
+    command: list[str], output: IO[bytes], errors: IO[bytes], cannot_run: type[Exception] = FetchError, **options: Any
+) -> AsyncIterator[asyncio.subprocess.Process]:
     try:
-        return await asyncio.wait_for(process.wait(), timeout)
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True, **options
+        )
+    except OSError as error:
+        raise (FetchError if error.errno == errno.E2BIG else cannot_run)(f"cannot run {cause(error)}") from None
+    try:
+        yield process
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):

@@ -1,51 +1,50 @@
-"""Lustre and DMF cannot run here. Scripts answer in their formats, and a file with no blocks is offline."""
+"""Lustre and DMF cannot run here, so stand-ins answer in their formats."""
 
 import os
-import sys
+from pathlib import Path
 
 import pytest
 
+from tests.cluster.base import until
+from tests.servers.tape_commands import Dmf, Lustre
 from tests.system.lab import FILE_BYTES, PROCESS
 
-COMMANDS = """
-import os, sys
-name, paths = os.path.basename(sys.argv[0]), [word for word in sys.argv[1:] if word[0] == "/"]
-if name == "dmget" or sys.argv[1] == "hsm_restore":
-    print(*paths, sep="\\n", file=open(os.environ["HOME"] + "/restored", "a"))
-    for path in paths:
-        os.posix_fallocate(os.open(path, os.O_RDWR), 0, os.path.getsize(path))
-        with open(path, "r+") as file:
-            print(os.path.basename(path), file=file)
-    sys.exit()
-for path in paths:
-    is_offline = not os.stat(path).st_blocks and "sparse" not in path
-    if name == "dmattr":
-        print("OFL" if is_offline else "DUL", path)
-    else:
-        print(path + ":", "(0x0000000d) released" if is_offline else "(0x00000009)", "exists archived, archive_id:1")
-"""
+
+def recalled(tape):
+    return sorted(word for call in tape.calls() if {"dmget", "hsm_restore"} & set(call) for word in call if "/" in word)
 
 
-@pytest.mark.parametrize(("system", "commands"), [("lustre", ["lfs"]), ("dmf", ["dmattr", "dmget"])])
-def test_offline_files_are_refused_until_the_printed_section_is_added(lab, system, commands):
-    (lab / "hsm-bin").mkdir()
-    for name in commands:
-        (lab / "hsm-bin" / name).write_text(f"#!{sys.executable}{COMMANDS}")
-        (lab / "hsm-bin" / name).chmod(0o755)
-    lab.env["PATH"] += f":{lab / 'hsm-bin'}"
-    paths = lab.files(6, "archive", volumes=1)
+@pytest.mark.parametrize(("system", "stand_in"), [("lustre", Lustre), ("dmf", Dmf)])
+def test_offline_files_are_refused_until_the_printed_section_is_added(lab, system, stand_in):
+    paths = lab.files(6, "vault")
+    tape = stand_in(lab)
+    for path in paths[4:]:
+        Path(tape.source(path)).write_bytes(path.read_bytes())
     (lab / "sparse").touch()
-    for path in (*paths[:4], lab / "sparse"):
-        os.truncate(path, 0)
-        os.truncate(path, FILE_BYTES)
+    os.truncate(lab / "sparse", FILE_BYTES)
     lab.configure().start()
     assert lab.submit("--wait", "--each", "--", "true", dataset="spars?")["files"]["done"] == 1
 
-    words = ["--dataset", "archive", "--wait", "--each", "--", lab.script("process", PROCESS), "{}"]
+    words = ["--dataset", tape.root, "--wait", "--each", "--", lab.script("process", PROCESS), "{}"]
     refusal, _, section = lab.run("sam-submit", *words, code=1).stderr.partition("\n")
     assert "4 files on tape" in refusal and f'system = "{system}"' in section
     lab.kill_station()
     lab.configure(extra=section).start()
     lab.run("sam-submit", *words)
     assert lab.lines() == [path.name for path in paths]
-    assert lab.lines("restored") == [str(path) for path in paths[:4]]
+    assert recalled(tape) == [tape.source(path) for path in paths[:4]]
+
+
+def test_no_pin_outlasts_a_crash_and_a_stop_and_no_other_flag_is_touched(lab):
+    paths = lab.files(12, "vault")
+    tape = Lustre(lab)
+    tape.flag(paths[0]).touch()
+    lab.configure(cached_files=5, extra=tape.section() + 'pins = "pins.db"').start()
+    pinned = f'name=${{1##*/}}; [ -e "{lab / "vault/V0"}/$name.norelease" ] && {PROCESS}'
+    lab.submit("--wait", "--each", "--", lab.script("process", pinned), "{}", dataset=tape.root)
+    assert lab.lines() == [path.name for path in paths]
+    until(lambda: 1 < len(tape.pinned()) <= 6)
+    lab.kill_station()
+    lab.start().run("samrm", "station", "stop")
+    lab.station.wait()
+    assert tape.pinned() == paths[:1]
