@@ -68,14 +68,18 @@ class _Run:
     def __init__(self, files: list[Wanted]) -> None:
         self.awaited = set(files)
         self.news, self.cleared = asyncio.Event(), asyncio.Event()
-        self.is_abandoned = False
+        self._has_unwanted = False
         for file in files:
             file.run = self
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self._has_unwanted and not self.awaited
 
     async def leave(self, file: Wanted) -> None:
         """The last to leave waits until the command and its folder are gone."""
         self.awaited.discard(file)
-        self.is_abandoned = not self.awaited and file.outcome.cancelled()
+        self._has_unwanted |= file.outcome.cancelled()
         self.news.set()
         if not self.awaited:
             await self.cleared.wait()

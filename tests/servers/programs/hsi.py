@@ -1,5 +1,6 @@
 """Runs `hsi -q "in FILE"` for `ls -P` and `get`, on standard error. The lab's `gives-up` ends it at an error."""
 
+import functools
 import os
 import shlex
 import sys
@@ -14,12 +15,17 @@ if is_set("down"):
     sys.exit(69)
 
 
+@functools.cache
+def places(folder):
+    return {name: place for place, name in enumerate(sorted(os.listdir(folder)))}
+
+
 def list_file(path, original):
     if os.path.isdir(original):
         complain(f"DIRECTORY\t{path}")
         return
     folder, name = os.path.split(original)
-    facts, place = os.stat(original), sorted(os.listdir(folder)).index(name)
+    facts, place = os.stat(original), places(folder)[name]
     volumes = f"{os.path.basename(folder):0<6}00,COPY0100"
     position = f"{place // 4 + 1}+{place % 4 * 4096}"
     times = f"04/27/2013\t15:19:08\t09/12/2013\t10:04:{facts.st_mtime_ns}"
