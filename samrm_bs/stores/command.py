@@ -1,7 +1,6 @@
 """A store that the site's own commands drive, one file or a list of files at a time."""
 
 import asyncio
-import contextlib
 import os
 import re
 from collections import defaultdict
@@ -13,16 +12,15 @@ from samrm_bs.config import Command, Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.shell_code import with_placeholders_as_variables
 from samrm_bs.stores.base import Request, Store
-from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.errors import FetchError
 from samrm_bs.stores.recalls import Recalls, RecallSettings, Tape
-from samrm_bs.stores.running import output_of
+from samrm_bs.stores.running import output_of, promptly
 
 SOURCES = "{sources}"
 _VARIABLES = {f"{{{name}}}": f"SAMRM_{name.upper()}" for name in ("source", "dest", "volume", "position", "priority")}
 _PLACEHOLDER = re.compile("|".join(map(re.escape, _VARIABLES)))
 _NO_FILE = Request("", None, None, 0)
 _NOT_IN_A_LINE = re.compile("[\t\n]")
-LONGEST_QUESTION = 120.0
 
 
 class CommandSettings(RecallSettings, kw_only=True):
@@ -71,10 +69,9 @@ class CommandStore(Store, Tape):
     async def online(self, sources: Sequence[str]) -> dict[str, bool]:
         known: dict[str, bool] = {}
         askable = [source for source in sources if self.settings.query and not _NOT_IN_A_LINE.search(source)]
-        with contextlib.suppress(FetchError, StoreDown, TimeoutError):
-            for some in in_calls(askable, self.settings.batch):
-                told = await asyncio.wait_for(self.query("", some), LONGEST_QUESTION)
-                known |= {source: source in told for source in some if not told.get(source)}
+        for some in in_calls(askable, self.settings.batch):
+            told = await promptly(self.query("", some))
+            known |= {source: source in told for source in some if not told.get(source)}
         return known
 
     async def recall(self, request: Request) -> None:

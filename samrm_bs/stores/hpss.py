@@ -35,6 +35,7 @@ class HpssSettings(ListSettings, kw_only=True):
 class HpssStore(Store, ListReader):
     Settings = HpssSettings
     settings: HpssSettings
+    inspects_volumes = True
 
     def __init__(self, settings: HpssSettings) -> None:
         super().__init__(settings)

@@ -1,7 +1,6 @@
 """Lustre's HSM and DMF. Files come online in place, and the file system's own policy frees them again."""
 
 import asyncio
-import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -15,9 +14,8 @@ from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.lustre_pins import Pins
 from samrm_bs.stores.mounts import require_mounted
 from samrm_bs.stores.recalls import Recalls, RecallSettings, Tape, Unconfirmed
-from samrm_bs.stores.running import Answer, answer_of
+from samrm_bs.stores.running import Answer, answer_of, promptly
 
-LONGEST_QUESTION = 120.0
 # The first is what Lustre answers while its coordinator is stopped.
 _OUTAGE = re.compile(r": (Resource temporarily unavailable|.*[Tt]ransport endpoint[a-z ]*|Connection timed out)$", re.M)
 _QUEUED = re.compile(r"Cannot send HSM request .*: No data available$", re.M)  # under the policy NonBlockingRestore
@@ -50,11 +48,10 @@ class HsmStore(Store, Tape):
 
     async def online(self, sources: Sequence[str]) -> dict[str, bool]:
         known: dict[str, bool] = {}
-        with contextlib.suppress(FetchError, StoreDown, TimeoutError):
-            for some in hsm.calls(sources):
-                for source, state in (await asyncio.wait_for(self._states(some), LONGEST_QUESTION)).items():
-                    if not isinstance(state, FetchError) and not self._system.is_lost(state):
-                        known[source] = not self._system.is_offline(state)
+        for some in hsm.calls(sources):
+            for source, state in (await promptly(self._states(some))).items():
+                if not isinstance(state, FetchError) and not self._system.is_lost(state):
+                    known[source] = not self._system.is_offline(state)
         return known
 
     async def recall(self, request: Request) -> None:

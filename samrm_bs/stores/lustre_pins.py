@@ -101,9 +101,10 @@ class Pins:
         await asyncio.shield(self._settle())
 
     async def close(self) -> None:
-        if self._sweeper is None:
+        if self._sweeper:
+            self._sweeper.cancel()
+        elif not os.path.exists(self._path):
             return
-        self._sweeper.cancel()
         self._held.clear()
         self._new.clear()
         with contextlib.suppress(TimeoutError):

@@ -7,13 +7,14 @@ import os
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 from samrm_bs.errors import cause, one_line
 from samrm_bs.quantities import format_duration
 from samrm_bs.stores.errors import FetchError, StoreDown
 
-LAST_WORDS, FOLLOWED_EVERY_SECONDS = 500, 0.1
+LAST_WORDS, FOLLOWED_EVERY_SECONDS, LONGEST_QUESTION = 500, 0.1, 120.0
+T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -44,6 +45,14 @@ async def output_of(command: list[str], timeout: float, env: dict[str, str] | No
     if answer.code:
         raise (StoreDown if answer.code == os.EX_TEMPFAIL else FetchError)(answer.complaint())
     return answer.output
+
+
+async def promptly(question: Awaitable[T]) -> T:
+    """For a question on which a user waits, and which needs no tape."""
+    try:
+        return await asyncio.wait_for(question, LONGEST_QUESTION)
+    except TimeoutError:
+        raise StoreDown(f"it gave no answer in {format_duration(LONGEST_QUESTION)}") from None
 
 
 async def follow(command: list[str], folder: str, hear: Callable[[str], Awaitable[None]] | None = None) -> Answer:

@@ -67,6 +67,15 @@ def test_a_large_file_that_pnfs_shows_with_one_byte_has_its_true_size(lab):
     assert "is 3 GB: larger than the cache" in refusal.replace("3.0 ", "3 ")
 
 
+def test_an_access_mode_reaches_encp_as_a_priority(lab):
+    (path,) = lab.files(1, "vault")
+    tape = Enstore(lab)
+    (lab / "sources.txt").write_text(tape.source(path))
+    lab.configure(extra=f"{tape.section()}[modes.online]\npriority = 1\n").start()
+    each(lab, "--wait", "--mode", "online")
+    assert [call[3] for call in tape.calls()] == ["--priority=11"]
+
+
 def test_hpss_names_a_missing_file_at_submission(lab):
     tape, paths = serve(lab, Hpss, 3, cached_files=10)
     paths[1].unlink()
