@@ -52,7 +52,7 @@ def test_a_full_disk_costs_no_attempt(lab, stand_in):
         serve(lab, stand_in, 3, cached_files=100)
         lab.run("sh", "-c", "cat /dev/zero > cache/filler", code=1)
         project = each(lab, "--attempts", 1)["project"]
-        until(lambda: "No space left on device" in lab.why(project))
+        until(lambda: "disk is full" in lab.why(project))
         (lab / "cache/filler").unlink()
         assert lab.wait(project)["files"]["done"] == 3
     finally:

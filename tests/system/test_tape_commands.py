@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -156,6 +157,19 @@ def test_a_cancelled_copy_leaves_nothing_and_spoils_nothing(lab, bench, stand_in
 
     at.run(cancel_two())
     assert len(at.lists()) == 1
+
+
+@copiers
+def test_only_a_file_that_does_not_fit_gets_the_words_of_a_full_disk(lab, bench, stand_in):
+    small, large = lab.files(2, "vault")
+    large.write_bytes(bytes(100_000))
+    at = bench(stand_in)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "none", at.incoming], check=True)
+    try:
+        errors = at.run(at.errors([small, large]))
+    finally:
+        subprocess.run(["umount", "--lazy", at.incoming], check=True)
+    assert list(errors) == [large] and "No space left on device" in errors[large]
 
 
 def test_enstore_gets_priorities_and_the_urgent_list_goes_first(lab, bench):
