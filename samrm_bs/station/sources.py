@@ -203,9 +203,10 @@ class Inspector:
             raise Forbidden(f"you may not read {shown(file.path)}")
         if not stat.S_ISREG(facts.st_mode):
             raise SamError(f"{shown(file.path)} is not a regular file")
-        if listed_size not in (None, facts.st_size):
-            raise SamError(f"{shown(file.path)} has {facts.st_size} bytes, but the dataset says {listed_size}")
-        file.size, file.stamp, file.public = facts.st_size, str(facts.st_mtime_ns), public and by_everyone
+        size = self._stores[file.store or ""].true_size(file.source, facts.st_size)
+        if listed_size not in (None, size):
+            raise SamError(f"{shown(file.path)} has {size} bytes, but the dataset says {listed_size}")
+        file.size, file.stamp, file.public = size, str(facts.st_mtime_ns), public and by_everyone
 
     def _describe_unmounted(self, file: FileRecord, store: str, listed_size: int | None) -> None:
         settings = self._config.stores[store]

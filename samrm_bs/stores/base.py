@@ -45,6 +45,10 @@ class Store:
         """Return the file's volume and position, if they are known. Runs in a thread."""
         return self._hints.place(source) if self._hints else None
 
+    def true_size(self, source: str, shown_size: int) -> int:
+        """Return the size of a file for which a mounted root shows this one. Runs in a thread."""
+        return shown_size
+
     async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
         """Ask a store whose root is a URL about these files."""
         return {}
