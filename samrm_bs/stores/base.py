@@ -1,11 +1,13 @@
 """What the station asks of a store."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from samrm_bs.config import StoreSettings
-from samrm_bs.stores.errors import FetchError
+from samrm_bs.stores.errors import FetchError, NotOnline
 from samrm_bs.stores.hints import Hints
 from samrm_bs.stores.outage import Outage
 from samrm_bs.stores.recalls import Recalls
@@ -75,12 +77,26 @@ class Store:
 
     async def fetch(self, request: Request, copy: Callable[[Request], Awaitable[None]] | None = None) -> None:
         """What the station calls. A file that has no `dest` stays pinned until `release`."""
-        await self.recall(request)
-        if request.dest is not None:
+        if request.dest is None:
+            await self.recall(request)
+            return
+        try:
+            await self._recall_and_copy(request, copy or self.copy)
+        finally:
+            await self.release(request.source)
+
+    async def _recall_and_copy(self, request: Request, copy: Callable[[Request], Awaitable[None]]) -> None:
+        first_miss = None
+        while True:
+            await self.recall(request)
             try:
-                await (copy or self.copy)(request)
-            finally:
-                await self.release(request.source)
+                return await copy(request)
+            except NotOnline:
+                first_miss = first_miss or time.monotonic()
+                missed_for = time.monotonic() - first_miss
+                if self.recalls is None or missed_for > self.recalls.deadline:
+                    raise
+            await asyncio.sleep(missed_for / 2)
 
     def keep(self, source: str) -> None:
         """Go on pinning a file that was brought online in place before the station's restart."""

@@ -5,6 +5,10 @@ class FetchError(Exception):
     """One file could not be brought online."""
 
 
+class NotOnline(FetchError):
+    """A copy finds that the file is not on a disk that can be read, so it must be recalled again."""
+
+
 class StoreDown(Exception):
     """The store cannot be used just now, through no fault of any file."""
 

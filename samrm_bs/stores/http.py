@@ -38,6 +38,9 @@ class HttpStore(RemoteStore):
             await asyncio.gather(*askers)
         return found
 
+    async def online(self, sources: Sequence[str]) -> dict[str, bool]:
+        return dict.fromkeys(sources, True)
+
     async def _facts(self, source: str) -> Facts:
         async with self.web.request("HEAD", address_of(source), headers={"Want-Digest": "adler32"}) as response:
             if response.url.path.endswith("/"):

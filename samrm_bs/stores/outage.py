@@ -14,6 +14,10 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+class Needless(Exception):
+    """A call has lost its purpose while it waited, so it tells nothing of the store."""
+
+
 class Outage:
     def __init__(self) -> None:
         self.cause = ""

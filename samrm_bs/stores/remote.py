@@ -9,7 +9,7 @@ from samrm_bs import urls
 from samrm_bs.config import Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.stores.base import Request, Store
-from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.errors import FetchError, NotOnline, StoreDown
 from samrm_bs.stores.recalls import RecallSettings
 
 
@@ -51,8 +51,8 @@ class RemoteStore(Store, ABC):
 
     async def copy(self, request: Request) -> None:
         async with self._transfers:
-            deadline = time.monotonic() + self.settings.deadline
-            await self.outage.ride(lambda: self._copy_by(deadline, request.source, request.dest or ""))
+            began = time.monotonic()
+            await self.outage.ride(lambda: self._copy(began, request.source, request.dest or ""))
         self._copies += 1
 
     async def _require(self, source: str) -> None:
@@ -61,15 +61,17 @@ class RemoteStore(Store, ABC):
         if isinstance(error := found[source], FetchError):
             raise error
 
-    async def _copy_by(self, deadline: float, source: str, dest: str) -> None:
+    async def _copy(self, began: float, source: str, dest: str) -> None:
         """Until the deadline a broken copy is an outage, since a server may answer while its pools are down."""
         try:
             await self.download(source, dest)
         except StoreDown as error:
-            if time.monotonic() < deadline:
+            spent = time.monotonic() - began
+            is_offline = self.recalls is not None and (await self.online([source])).get(source) is False
+            if not is_offline and spent < (self.settings.poll if self.recalls else self.settings.deadline):
                 raise
             await self.inspect([self.settings.root])  # raises if the whole store is down
-            raise FetchError(str(error)) from None
+            raise (NotOnline if self.recalls else FetchError)(str(error)) from None
 
     def counters(self) -> dict[str, int]:
         return {"reads": self._copies} | super().counters()

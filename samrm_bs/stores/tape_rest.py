@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -13,8 +14,10 @@ from samrm_bs import urls
 from samrm_bs.quantities import Duration
 from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.http import HttpStore
-from samrm_bs.stores.recalls import Forgotten, Recalls, Tape, TooMany
+from samrm_bs.stores.recalls import Forgotten, Recalls, Tape, TooMany, Untold
 from samrm_bs.stores.web import Refusal, WebSettings, joined
+
+_IS_ONLINE = {"DISK": True, "DISK_AND_TAPE": True, "NONE": True, "TAPE": False, "UNAVAILABLE": False, "LOST": False}
 
 
 class TapeRestSettings(WebSettings, kw_only=True):
@@ -47,6 +50,11 @@ class _Progress(Struct):
     files: list[_File]
 
 
+class _Place(Struct):
+    path: str
+    locality: str | None = None
+
+
 class TapeRestStore(HttpStore, Tape):
     Settings = TapeRestSettings
     settings: TapeRestSettings
@@ -60,7 +68,8 @@ class TapeRestStore(HttpStore, Tape):
     async def stage(self, sources: Sequence[str], priority: str) -> str:
         name, api = await self._discovered()
         terms: dict[str, object] = {"diskLifetime": f"PT{math.ceil(self.settings.pin)}S"}
-        terms |= {"targetedMetadata": {name: {"activity": self.settings.activity}}} if self.settings.activity else {}
+        if activity := priority or self.settings.activity:
+            terms["targetedMetadata"] = {name: {"activity": activity}}
         try:
             files = [{"path": path, **terms} for path in urls.paths(sources)]
             return str((await self._call("POST", api / "stage", _Accepted, {"files": files})).request_id)
@@ -73,7 +82,7 @@ class TapeRestStore(HttpStore, Tape):
         try:
             progress = await self._call("GET", api / "stage" / request, _Progress)
         except Refusal as error:
-            raise (Forgotten(str(error)) if error.status in (400, 404, 410) else StoreDown(str(error))) from None
+            raise (Forgotten(str(error)) if error.status in (400, 404, 410) else Untold(str(error))) from None
         asked = dict(zip(urls.paths(sources), sources, strict=True))
         news: dict[str, FetchError | None] = {}
         for file in progress.files:
@@ -84,9 +93,37 @@ class TapeRestStore(HttpStore, Tape):
                     news[source] = FetchError(f"its recall failed: {file.error or file.state}")
         return news
 
-    async def unpin(self, request: str, sources: Sequence[str]) -> None:
+    async def online(self, sources: Sequence[str]) -> dict[str, bool]:
+        """A server may answer a long list in part, and is then asked about the rest."""
         _, api = await self._discovered()
-        async with self.web.request("POST", api / "release" / request, {"paths": urls.paths(sources)}):
+        found: dict[str, bool] = {}
+        untold, most = dict(zip(urls.paths(sources), sources, strict=True)), self.settings.batch
+        while some := list(islice(untold, most)):
+            try:
+                places = await self._call("POST", api / "archiveinfo", list[_Place], {"paths": some})
+            except Refusal as error:
+                if error.status != 413 or len(some) == 1:
+                    break
+                most = len(some) // 2
+                continue
+            told = {re.sub("/+", "/", place.path): place.locality for place in places}
+            for path in [path for path in some if path in told] or some:
+                source = untold.pop(path)
+                if (is_online := _IS_ONLINE.get(told.get(path) or "")) is not None:
+                    found[source] = is_online
+        return found
+
+    readable = online
+
+    async def cancel(self, request: str, sources: Sequence[str]) -> None:
+        await self._tell(sources, "stage", request, "cancel")
+
+    async def unpin(self, request: str, sources: Sequence[str]) -> None:
+        await self._tell(sources, "release", request)
+
+    async def _tell(self, sources: Sequence[str], *route: str) -> None:
+        _, api = await self._discovered()
+        async with self.web.request("POST", api.joinpath(*route), {"paths": urls.paths(sources)}):
             pass
 
     async def _discovered(self) -> tuple[str, URL]:
@@ -103,7 +140,7 @@ class TapeRestStore(HttpStore, Tape):
             raise StoreDown("it offers no version 1 of the Tape REST API")
         return self._site
 
-    async def _call(self, method: str, url: URL, shape: type[Struct], body: object = None) -> Any:
+    async def _call(self, method: str, url: URL, shape: type[Any], body: object = None) -> Any:
         async with self.web.request(method, url, body) as response:
             try:
                 return msgspec.json.decode(await response.read(), type=shape)

@@ -21,6 +21,7 @@ from samrm_bs.stores.recalls import Recalls, Tape, TooMany, Unconfirmed
 from samrm_bs.stores.remote import RemoteSettings, RemoteStore
 
 INSPECTED_AT_ONCE, OTHER_CALLS_AT_ONCE = 500, 4
+NO_REQUEST = "none"  # a query needs an id, also to ask only where files are
 _DOWN = r"(?i)\[FATAL\]|socket|connection|operation expired|auth failed|login failed|\[(3012|3024|3030)\]"
 _TOO_MANY = r"(?i)too many|too long"
 
@@ -29,6 +30,11 @@ class XrootdSettings(RemoteSettings, kw_only=True):
     schemes = ("root", "roots")
     prepare: bool = True
     evict: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not {str(priority) for priority in self.priorities.values()} <= set("0123"):
+            raise ValueError("XRootD's priorities are 0, 1, 2 and 3")
 
 
 class XrootdStore(RemoteStore, Tape):
@@ -80,19 +86,42 @@ class XrootdStore(RemoteStore, Tape):
             raise (TooMany if re.search(_TOO_MANY, without_paths) else FetchError)(str(error)) from None
 
     async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
-        found: dict[str, Facts | FetchError] = {}
+        return {
+            source: FetchError(told) if isinstance(told, str) else Facts(told[0], str(told[1]))
+            for source, told in (await self._stat(sources)).items()
+        }
+
+    async def online(self, sources: Sequence[str]) -> dict[str, bool]:
+        """A prepare plug-in knows best. With none, a file's flags tell."""
+        asked = dict(zip(urls.paths(sources), sources, strict=True))
+        found = {
+            source: bool(answer["online"])
+            for answer in await self._answers(NO_REQUEST, list(asked)) or ()
+            if (source := _source_of(answer, asked)) and "online" in answer and _exists(answer)
+        }
+        flagged = await self._stat([source for source in sources if source not in found])
+        return found | {source: not told[2] for source, told in flagged.items() if not isinstance(told, str)}
+
+    async def _stat(self, sources: Sequence[str]) -> dict[str, tuple[int, int, bool] | str]:
+        found = {}
         for some in in_calls(sources, INSPECTED_AT_ONCE):
             for source, told in zip(some, await self._call(self._calls, "stat", paths=urls.paths(some)), strict=True):
                 if isinstance(told, str) and _is_outage(told):
                     raise StoreDown(f"{self._server}: {told}")
-                found[source] = FetchError(told) if isinstance(told, str) else Facts(told[0], str(told[1]))
+                found[source] = told
         return found
+
+    def default_priority(self, level: int) -> int:
+        return min(level, 3)
 
     async def download(self, source: str, dest: str) -> None:
         await self._call(self._copying, "copy", path=urls.split(source)[1], dest=dest)
 
     async def stage(self, sources: Sequence[str], priority: str) -> str:
-        return str(await self._call(self._calls, "stage", paths=urls.paths(sources)))
+        return str(await self._call(self._calls, "stage", paths=urls.paths(sources), priority=int(priority or 0)))
+
+    async def cancel(self, request: str, sources: Sequence[str]) -> None:
+        await self._call(self._calls, "cancel", request=request, paths=urls.paths(sources))
 
     async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
         asked = dict(zip(urls.paths(sources), sources, strict=True))
@@ -101,10 +130,10 @@ class XrootdStore(RemoteStore, Tape):
             return dict.fromkeys(sources)
         news: dict[str, FetchError | None] = {}
         for answer in answers:
-            if source := asked.get(re.sub("/+", "/", answer.get("path", ""))):
+            if source := _source_of(answer, asked):
                 if answer.get("online"):
                     news[source] = None
-                elif answer.get("error_text") or not answer.get("path_exists", answer.get("exists", True)):
+                elif answer.get("error_text") or not _exists(answer):
                     news[source] = FetchError(f"its recall failed: {answer.get('error_text') or 'it does not exist'}")
         if not news and not all(answer.get("has_reqid") for answer in answers):
             raise Unconfirmed  # a server whose plug-in is busy can drop a request that it has accepted
@@ -144,6 +173,14 @@ class XrootdStore(RemoteStore, Tape):
         for child in list(self._children):
             with contextlib.suppress(ProcessLookupError):
                 child.kill()
+
+
+def _source_of(answer: dict[str, Any], asked: dict[str, str]) -> str | None:
+    return asked.get(re.sub("/+", "/", answer.get("path", "")))
+
+
+def _exists(answer: dict[str, Any]) -> bool:
+    return bool(answer.get("path_exists", answer.get("exists", True)))
 
 
 def _is_outage(words: str) -> bool:

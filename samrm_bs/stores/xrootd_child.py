@@ -6,7 +6,8 @@ from typing import Any
 
 from samrm_bs.batch.library_server import serve
 
-_STAGE, _EVICT, _QUERY_PREPARE = 8, 256, 2
+_CANCEL, _STAGE, _EVICT, _QUERY_PREPARE = 1, 8, 256, 2
+_IS_FOLDER, _IS_OFFLINE = 2, 8
 _SMALL = 1 << 20
 
 
@@ -15,8 +16,8 @@ class Calls:
         self._client = import_module("XRootD.client")
         self._system = cache(self._client.FileSystem)
 
-    def stat(self, server: str, paths: list[str]) -> list[tuple[int, int] | str]:
-        """Return each file's size and time, or what is wrong with it."""
+    def stat(self, server: str, paths: list[str]) -> list[tuple[int, int, bool] | str]:
+        """Return each file's size, time and whether it is offline, or what is wrong with it."""
         handlers = import_module("XRootD.client.utils")
         waiting = [handlers.AsyncResponseHandler() for _ in paths]
         for path, handler in zip(paths, waiting, strict=True):
@@ -26,13 +27,16 @@ class Calls:
             status.message.strip()
             if not status.ok
             else "it is a folder"
-            if facts.flags & 2
-            else (facts.size, facts.modtime)
+            if facts.flags & _IS_FOLDER
+            else (facts.size, facts.modtime, bool(facts.flags & _IS_OFFLINE))
             for status, facts in answers
         ]
 
-    def stage(self, server: str, paths: list[str]) -> str:
-        return _text(*self._system(server).prepare(paths, _STAGE))
+    def stage(self, server: str, paths: list[str], priority: int) -> str:
+        return _text(*self._system(server).prepare(paths, _STAGE, priority))
+
+    def cancel(self, server: str, request: str, paths: list[str]) -> None:
+        _checked(self._system(server).prepare([request, *paths], _CANCEL)[0])
 
     def query(self, server: str, request: str, paths: list[str]) -> str:
         return _text(*self._system(server).query(_QUERY_PREPARE, "\n".join([request, *paths])))

@@ -6,6 +6,8 @@ from tests.cluster.base import until
 
 
 class Server:
+    section = ""  # what its store must be told beside its kind and root
+
     def __init__(self, lab):
         self.lab, self.process = lab, None
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -1,6 +1,14 @@
 """The emulated library, served over WLCG's Tape REST API v1. test_stores.py proves it with gfal2.
 
-It forgets its requests and pins when it stops. Marks beside a file inject faults.
+It forgets its requests and pins when it stops. Marks beside a file inject faults:
+
+    dropped      its recalls never end
+    on_disk      it has a disk copy that needs no pin
+    stranded     its next recall ends at a disk that is offline, where it stays until the one after
+    unavailable  it is said to be on disk, but cannot be read
+    corrupt      its bytes come in reverse
+
+The file `refuses_polls` holds a status with which to answer them.
 """
 
 import asyncio
@@ -38,6 +46,12 @@ class TapeRest(Server):
     def calls(self):
         return self.lab.lines("calls")
 
+    def priorities(self):
+        return self.lab.lines("activities")
+
+    def mark(self, name, fault):
+        (self.lab / f"vault/{name}.{fault}").touch()
+
     def pinned(self):
         return self.lab.lines("pinned")
 
@@ -47,7 +61,8 @@ class Library:
         self.folder, self.needs_token, self.has_tape = folder, needs_token, has_tape
         self.tells_on_disk, self.redirects_to = tells_on_disk, redirects_to
         self.tape = EmulatedStore(EmulatedSettings(kind="emulated", root=str(folder / "vault"), speedup=2000))
-        self.requests, self.pins, self.tasks = {}, {}, set()
+        self.requests, self.pins, self.tasks = {}, {}, {}
+        self.stranded = set()
         self.note_pins()
 
     def routes(self):
@@ -55,6 +70,8 @@ class Library:
             web.get("/.well-known/wlcg-tape-rest-api", self.discovery),
             web.post("/api/v1/stage{slash:/?}", self.stage),
             web.get("/api/v1/stage/{id}", self.progress),
+            web.post("/api/v1/stage/{id}/cancel", self.cancel),
+            web.post("/api/v1/archiveinfo{slash:/?}", self.archiveinfo),
             web.post("/api/v1/release/{id}", self.release),
             web.get("/data/{name:.*}", self.file),
         ]
@@ -70,8 +87,8 @@ class Library:
     def source(self, path):
         return self.folder / "vault" / path.removeprefix("/data/")
 
-    def note(self, verb):
-        with (self.folder / "calls").open("a") as calls:
+    def note(self, verb, record="calls"):
+        with (self.folder / record).open("a") as calls:
             print(verb, file=calls)
 
     def note_pins(self):
@@ -89,13 +106,19 @@ class Library:
         self.requests[name] = []
         for asked in reversed(files):  # the order of a reply is free
             self.requests[name].append(file := {"path": re.sub("/+", "/", asked["path"]), "state": "STARTED"})
-            self.tasks.add(asyncio.create_task(self.recall(name, file, int(asked.get("diskLifetime", "PT999S")[2:-1]))))
+            lifetime = int(asked.get("diskLifetime", "PT999S")[2:-1])
+            self.tasks[file["path"], name] = asyncio.create_task(self.recall(name, file, lifetime))
+            self.note(asked.get("targetedMetadata", {}).get("emulated", {}).get("activity"), "activities")
         return web.json_response({"requestId": name}, status=201, headers={"Location": f"/api/v1/stage/{name}"})
 
     async def recall(self, name, file, lifetime):
         source = self.source(file["path"])
         if source.with_suffix(".dropped").exists():
             return
+        self.stranded.discard(file["path"])
+        if source.with_suffix(".stranded").exists():
+            source.with_suffix(".stranded").unlink()
+            self.stranded.add(file["path"])
         try:
             if not self.is_online(file["path"]):
                 await self.tape.fetch(Request(str(source), None, None, 0))
@@ -106,10 +129,14 @@ class Library:
             self.note_pins()
 
     def is_online(self, path):
+        if self.source(path).with_suffix(".on_disk").exists() or not self.has_tape:
+            return True
         return any(pinned == path and until > time.monotonic() for (pinned, _), until in self.pins.items())
 
     async def progress(self, request):
         self.note("query")
+        if (self.folder / "refuses_polls").exists():
+            return problem(int((self.folder / "refuses_polls").read_text()), "Not for you")
         if (files := self.requests.get(request.match_info["id"])) is None:
             return problem(404, "No such request")
         if self.tells_on_disk:
@@ -117,6 +144,28 @@ class Library:
                 {k: v for k, v in f.items() if k != "state"} | {"onDisk": f["state"] == "COMPLETED"} for f in files
             ]
         return web.json_response({"id": request.match_info["id"], "createdAt": 1, "startedAt": 1, "files": files})
+
+    async def cancel(self, request):
+        self.note("cancel")
+        name, paths = request.match_info["id"], (await request.json())["paths"]
+        files = {file["path"]: file for file in self.requests.get(name, ())}
+        if not set(paths) <= set(files):
+            return problem(400, "File missing from stage request")
+        for path in paths:
+            if files[path]["state"] == "STARTED":
+                self.tasks[path, name].cancel()
+                files[path]["state"] = "CANCELLED"
+        return web.Response()
+
+    async def archiveinfo(self, request):
+        self.note("archiveinfo")
+        paths = (await request.json())["paths"][-MOST_FILES:]  # the rest is left out, with no error
+        return web.json_response([{"path": path} | self.locality(path) for path in paths])
+
+    def locality(self, path):
+        if not self.source(path).is_file():
+            return {"error": "No such file"}
+        return {"locality": "DISK_AND_TAPE" if self.is_online(path) and path not in self.stranded else "TAPE"}
 
     async def release(self, request):
         self.note("release")
@@ -131,10 +180,10 @@ class Library:
             return problem(404, "No such file")
         if request.method == "GET" and self.redirects_to:
             raise web.HTTPFound(f"{self.redirects_to}/{request.match_info['name']}?signature=signed")
-        if request.method == "GET" and self.has_tape and not self.is_online(request.path):
+        if request.method == "GET" and not self.is_online(request.path):
             return problem(409, "The file is on tape")
         content = source.read_bytes()
-        if request.method == "GET" and source.with_suffix(".unavailable").exists():
+        if request.method == "GET" and (source.with_suffix(".unavailable").exists() or request.path in self.stranded):
             raise web.HTTPServiceUnavailable
         body = content[::-1] if source.with_suffix(".corrupt").exists() else content
         return web.Response(body=body, headers={"Digest": f"adler32={zlib.adler32(content):08x}"})

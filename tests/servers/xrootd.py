@@ -15,7 +15,7 @@ class Xrootd(Server):
         self.folder = lab / "xrootd"
         shutil.copytree(lab / "vault", self.folder / "data")
         script = shutil.copy(Path(__file__).with_name("xrootd_tape.sh"), self.folder)
-        tape = f"ofs.preplib libXrdOfsPrepGPI.so -admit stage,query,evict -run {script}\n" * has_tape
+        tape = f"ofs.preplib libXrdOfsPrepGPI.so -admit stage,query,evict,cancel -run {script}\n" * has_tape
         settings = (
             f"all.export /data\noss.localroot {self.folder}\nall.adminpath {self.folder}\nall.pidpath {self.folder}\n"
         )
@@ -33,6 +33,12 @@ class Xrootd(Server):
 
     def calls(self):
         return self.lab.lines("xrootd/calls")
+
+    def priorities(self):
+        return self.lab.lines("xrootd/priorities")
+
+    def mark(self, name, fault):
+        (self.folder / f"data/{name}.{fault}").touch()
 
     def pinned(self):
         return [path for path in (self.folder / "data").rglob("f*") if path.stat().st_mode & 0o400]

@@ -20,6 +20,7 @@ _, request = context.bring_online(urls, 600, 60, True)
 while any(error and error.code == 11 for error in context.bring_online_poll(urls, request)):
     time.sleep(0.1)
 print([error and error.message for error in context.bring_online_poll(urls, request)])
+print([context.getxattr(url, "user.status") for url in urls[:1]])
 print(len(context.open(urls[0], "r").read(5000)), context.release(urls[:1], request))
 """
 
@@ -49,8 +50,9 @@ def test_gfal2_can_use_our_tape_rest_server(lab):
     (lab / "gfal2/http_plugin.conf").write_text("[HTTP PLUGIN]\nRETRIEVE_BEARER_TOKEN=false\n")
     urls = [f"{server.root}/V0/{name}" for name in (path.name, "missing")]
     ran = lab.run("/usr/bin/python3", "-c", GFAL2, *urls, env=lab.env | {"GFAL_CONFIG_DIR": str(lab / "gfal2")})
-    polled, read = ran.stdout.splitlines()
+    polled, status, read = ran.stdout.splitlines()
     assert polled.startswith("[None, ") and "No such file" in polled
+    assert status == "['ONLINE_AND_NEARLINE']"
     assert (read, server.pinned()) == (f"{FILE_BYTES} [None]", [])
 
 
@@ -72,10 +74,9 @@ def test_five_times_the_cache_with_a_restart_of_the_store(slurm_lab, kind):
 
 @SERVERS
 def test_a_dropped_recall_is_named_while_the_rest_go_on_and_pins_are_released(lab, kind):
+    """Pitfall 14: after a read error on tape, a request stays "running" with no recall behind it."""
     server, paths, _ = serve(lab, kind, 6, 'deadline = "3s"')
-    for folder in ("vault", "xrootd/data"):
-        if (lab / folder).exists():
-            (lab / folder / "V0/f0000.dropped").touch()
+    server.mark("V0/f0000", "dropped")
     (failure,) = each(lab, "--wait", code=1)["failures"]
     assert failure["path"].endswith("/f0000") and "far" in failure["error"] and "not done within" in failure["error"]
     assert lab.lines() == [path.name for path in paths[1:]]
@@ -141,6 +142,7 @@ def test_a_redirect_takes_no_token_to_another_server(lab):
 
 
 def test_streamed_files_stay_pinned_until_they_are_used_also_across_a_restart(lab):
+    """Pitfall 13: a pin is shorter than the wait for the job, so the file leaves the disk before it is used."""
     server, _, urls = serve(lab, TapeRest, 1, 'stream = true\npin = "2s"')
     script = lab.script("read", 'echo "$1" > given; while [ ! -e go ]; do sleep 0.1; done')
     project = lab.submit("--each", script, "{}", dataset="urls.txt")["project"]
