@@ -1,16 +1,14 @@
 """A plain HTTP or WebDAV server."""
 
-import asyncio
-import contextlib
 import re
 from collections.abc import Sequence
 
 from samrm_bs.stores.base import Facts
 from samrm_bs.stores.errors import FetchError
-from samrm_bs.stores.remote import RemoteStore
-from samrm_bs.stores.web import Web, WebSettings, address_of
+from samrm_bs.stores.remote import RemoteStore, for_each
+from samrm_bs.stores.web import Web, WebSettings, address_of, save
 
-INSPECTIONS_AT_ONCE, WRITTEN_AT_ONCE = 16, 4 << 20
+INSPECTIONS_AT_ONCE = 16
 
 
 class HttpStore(RemoteStore):
@@ -21,22 +19,7 @@ class HttpStore(RemoteStore):
         self.web = Web(settings)
 
     async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
-        found: dict[str, Facts | FetchError] = {}
-        waiting = iter(sources)
-
-        async def ask() -> None:
-            for source in waiting:
-                try:
-                    found[source] = await self._facts(source)
-                except FetchError as error:
-                    found[source] = error
-
-        askers = [asyncio.create_task(ask()) for _ in range(INSPECTIONS_AT_ONCE)]
-        with contextlib.ExitStack() as afterwards:
-            for asker in askers:
-                afterwards.callback(asker.cancel)
-            await asyncio.gather(*askers)
-        return found
+        return await for_each(sources, self._facts, INSPECTIONS_AT_ONCE)
 
     async def online(self, sources: Sequence[str]) -> dict[str, bool]:
         return dict.fromkeys(sources, True)
@@ -53,14 +36,7 @@ class HttpStore(RemoteStore):
 
     async def download(self, source: str, dest: str) -> None:
         async with self.web.request("GET", address_of(source)) as response:
-            with open(dest, "wb") as file:
-                blocks, size = [], 0
-                async for block in response.content.iter_any():
-                    blocks.append(block)
-                    if (size := size + len(block)) >= WRITTEN_AT_ONCE:
-                        await asyncio.to_thread(file.writelines, blocks)
-                        blocks, size = [], 0
-                file.writelines(blocks)
+            await save(response, dest)
 
     async def close(self) -> None:
         await super().close()

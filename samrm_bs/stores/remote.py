@@ -3,7 +3,8 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import ClassVar, TypeVar
 
 from samrm_bs import urls
 from samrm_bs.config import Positive
@@ -11,6 +12,8 @@ from samrm_bs.quantities import Duration
 from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import FetchError, NotOnline, StoreDown
 from samrm_bs.stores.recalls import RecallSettings
+
+T = TypeVar("T")
 
 
 class RemoteSettings(RecallSettings, kw_only=True):
@@ -44,6 +47,10 @@ class RemoteStore(Store, ABC):
     @abstractmethod
     async def download(self, source: str, dest: str) -> None: ...
 
+    async def require_service(self) -> None:
+        """Raise StoreDown if the whole store is."""
+        await self.inspect([self.settings.root])
+
     async def recall(self, request: Request) -> None:
         await super().recall(request)
         if request.dest is None and not self.recalls:
@@ -70,8 +77,29 @@ class RemoteStore(Store, ABC):
             is_offline = self.recalls is not None and (await self.online([source])).get(source) is False
             if not is_offline and spent < (self.settings.poll if self.recalls else self.settings.deadline):
                 raise
-            await self.inspect([self.settings.root])  # raises if the whole store is down
+            await self.require_service()
             raise (NotOnline if self.recalls else FetchError)(str(error)) from None
 
     def counters(self) -> dict[str, int]:
         return {"reads": self._copies} | super().counters()
+
+
+async def for_each(names: Iterable[str], ask: Callable[[str], Awaitable[T]], at_once: int) -> dict[str, T | FetchError]:
+    """Ask about files one by one, several at a time. Any other error than a file's own ends them all."""
+    found: dict[str, T | FetchError] = {}
+    waiting = iter(names)
+
+    async def go_on() -> None:
+        for name in waiting:
+            try:
+                found[name] = await ask(name)
+            except FetchError as error:
+                found[name] = error
+
+    askers = [asyncio.create_task(go_on()) for _ in range(at_once)]
+    try:
+        await asyncio.gather(*askers)
+    finally:
+        for asker in askers:
+            asker.cancel()
+    return found

@@ -1,10 +1,11 @@
 """HTTP requests with a store's credential, which goes only to hosts that the site has named."""
 
+import asyncio
 import contextlib
 import ipaddress
 import os
-import ssl
 from collections.abc import AsyncIterator, Mapping
+from typing import ClassVar
 from urllib.parse import quote
 
 import aiohttp
@@ -14,13 +15,14 @@ from samrm_bs import urls
 from samrm_bs.errors import cause, one_line
 from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.remote import RemoteSettings
+from samrm_bs.stores.tls import Tls
 
-MOST_REDIRECTS = 10
-_PASSING = (408, 429, 502, 503, 504)
+MOST_REDIRECTS, WRITTEN_AT_ONCE = 10, 4 << 20
+PASSING = (408, 429, 502, 503, 504)
 
 
 class WebSettings(RemoteSettings, kw_only=True):
-    schemes = ("https", "http")
+    schemes: ClassVar[tuple[str, ...]] = ("https", "http")
     trusted: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -55,12 +57,31 @@ def joined(base: URL, reference: str) -> URL:
     return url
 
 
+async def save(response: aiohttp.ClientResponse, dest: str) -> None:
+    """One part is written, in a thread, while the next arrives."""
+    with open(dest, "wb") as file:
+        blocks: list[bytes] = []
+        size, writing = 0, None
+        try:
+            async for block in response.content.iter_any():
+                blocks.append(block)
+                if (size := size + len(block)) >= WRITTEN_AT_ONCE:
+                    if writing:
+                        await asyncio.shield(writing)
+                    writing = asyncio.get_running_loop().run_in_executor(None, file.writelines, blocks)
+                    blocks, size = [], 0
+        finally:
+            if writing:
+                await writing
+        file.writelines(blocks)
+
+
 class Web:
     def __init__(self, settings: WebSettings) -> None:
         self._settings = settings
         self._trusted = {_origin(server) for server in settings.servers}
         self._session: aiohttp.ClientSession | None = None
-        self._tls: tuple[int, ssl.SSLContext] | None = None
+        self._tls = Tls(settings.certificate, settings.authorities)
 
     @contextlib.asynccontextmanager
     async def request(
@@ -71,42 +92,49 @@ class Web:
             for _ in range(MOST_REDIRECTS):
                 token = self._token() if _origin(url) in self._trusted else None
                 sent = {**(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
+                context, has_answered = self._tls.context() if url.scheme == "https" else True, False
                 async with self._open().request(
-                    method, url, json=json, headers=sent, allow_redirects=False, ssl=self._context(url)
+                    method, url, json=json, headers=sent, allow_redirects=False, ssl=context
                 ) as response:
+                    has_answered = True
                     if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
                         url = joined(url, response.headers["Location"])
                     elif response.status >= 300:
-                        raise await self._failure(response, url, token)
+                        raise await self.failure(response, url, token)
                     else:
                         yield response
                         return
         except aiohttp.ClientConnectorError as error:
-            raise StoreDown(f"cannot connect to {url.origin()}: {cause(error.os_error)}") from None
+            raise StoreDown(f"cannot connect to {url.origin()}: {self._tls.why_not(error.os_error)}") from None
         except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):
             raise FetchError("the server redirects to an address that is not HTTP") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise StoreDown(f"the connection to {url.origin()} was lost ({type(error).__name__})") from None
+            # In TLS 1.3 a server turns a client down only after the handshake seems to be over.
+            may_be_refusal = url.scheme == "https" and not (has_answered or isinstance(error, TimeoutError))
+            words = f"the connection to {url.origin()} was lost ({type(error).__name__})"
+            raise StoreDown(f"{words}; {self._tls.advice(error)}" if may_be_refusal else words) from None
         raise FetchError(f"the server redirects more than {MOST_REDIRECTS} times")
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
-    async def _failure(self, response: aiohttp.ClientResponse, url: URL, token: str | None) -> Exception:
+    async def failure(self, response: aiohttp.ClientResponse, url: URL, token: str | None) -> Exception:
         words = f"{url.origin()} answers {response.status} {response.reason}"
         with contextlib.suppress(ValueError, LookupError, TypeError, aiohttp.ContentTypeError):
             problem = await response.json(content_type="application/problem+json")
             words += f": {one_line(str(problem.get('detail') or problem['title']))[:300]}" if problem else ""
         words = words.replace(token, "TOKEN") if token else words
         if response.status != 401:
-            return StoreDown(words) if response.status in _PASSING else Refusal(response.status, words)
+            return StoreDown(words) if response.status in PASSING else Refusal(response.status, words)
         if self._settings.token_file and not token:
             return StoreDown(
                 f'{words}; if it may see the token, add to the store\'s section: trusted = ["{url.origin()}"]'
             )
         credential = self._settings.token_file or self._settings.certificate
-        return StoreDown(f"{words}; {f'{credential} may have expired' if credential else 'it needs a token_file'}")
+        return StoreDown(
+            f"{words}; {f'{credential} may have expired' if credential else 'it needs a token_file or certificate'}"
+        )
 
     def _open(self) -> aiohttp.ClientSession:
         seconds = self._settings.timeout
@@ -131,25 +159,6 @@ class Web:
         if not (token and token.isascii() and token.isprintable()):
             raise StoreDown(f"{self._settings.token_file} holds no token")
         return token
-
-    def _context(self, url: URL) -> ssl.SSLContext | bool:
-        certificate, authorities = self._settings.certificate, self._settings.authorities
-        if url.scheme != "https":
-            return True
-        try:
-            stamp = os.stat(certificate).st_mtime_ns if certificate else 0
-            if self._tls is None or self._tls[0] != stamp:
-                is_folder = authorities is not None and os.path.isdir(authorities)
-                file, folder = (None, authorities) if is_folder else (authorities, None)
-                context = ssl.create_default_context(cafile=file, capath=folder)
-                if certificate:
-                    context.load_cert_chain(certificate, password="")
-                self._tls = (stamp, context)
-        except OSError as error:
-            parts = {"the certificate and key in": certificate, "the authorities in": authorities}
-            named = " or ".join(f"{part} {path}" for part, path in parts.items() if path)
-            raise StoreDown(f"cannot use {named}: {cause(error)}") from None
-        return self._tls[1]
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:

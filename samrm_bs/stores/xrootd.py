@@ -15,10 +15,12 @@ from samrm_bs import urls
 from samrm_bs.batch.commands import in_calls
 from samrm_bs.batch.interface import BatchError, Down, Refused
 from samrm_bs.batch.library import Child, Library, NotLoaded
+from samrm_bs.quantities import format_duration
 from samrm_bs.stores.base import Facts
 from samrm_bs.stores.errors import FetchError, StoreDown
 from samrm_bs.stores.recalls import Recalls, Tape, TooMany, Unconfirmed
 from samrm_bs.stores.remote import RemoteSettings, RemoteStore
+from samrm_bs.stores.xrootd_copies import Copies
 
 INSPECTED_AT_ONCE, OTHER_CALLS_AT_ONCE = 500, 4
 NO_REQUEST = "none"  # a query needs an id, also to ask only where files are
@@ -48,37 +50,23 @@ class XrootdStore(RemoteStore, Tape):
         self._asked_at_once = settings.batch
         self._has_plugin = False
         self._children: weakref.WeakSet[Child] = weakref.WeakSet()
-        self._calls = (ThreadPoolExecutor(OTHER_CALLS_AT_ONCE), self._library(2 * settings.timeout))
-        self._copying = (ThreadPoolExecutor(settings.transfers), self._library(settings.deadline))
+        self._env = _environment(settings)
+        self._threads = ThreadPoolExecutor(OTHER_CALLS_AT_ONCE)
+        self._library = Library(self._new_child, lambda words: (Down if _is_outage(words) else Refused)(words))
+        self._copying = Copies(self._env, settings.transfers)
 
-    def _library(self, timeout: float) -> Library:
-        settings, seconds = self.settings, str(max(1, round(self.settings.timeout)))
-        credentials = {
-            "BEARER_TOKEN_FILE": settings.token_file,
-            "X509_USER_PROXY": settings.certificate,
-            "X509_CERT_DIR": settings.authorities,
-        }
-        # The library would try again for minutes, which is our job.
-        env = {**os.environ, "XRD_CONNECTIONRETRY": "1", "XRD_CONNECTIONWINDOW": "5", "XRD_STREAMERRORWINDOW": "0"}
-        env |= {"XRD_REQUESTTIMEOUT": seconds, "XRD_STREAMTIMEOUT": seconds, "XRD_CPRETRY": "0"}
-        env["XRD_METALINKPROCESSING"] = "0"  # or a *.meta4 file would be followed, even to the station's own disk
-        env |= {name: path for name, path in credentials.items() if path}
-
-        def new_child() -> Child:
-            try:
-                child = Child("XRootD", f"{__package__}.xrootd_child", env, timeout)
-            except NotLoaded as error:
-                raise Down(f"XRootD's bindings cannot be loaded ({error}); install samrm-bs[xrootd]") from None
-            self._children.add(child)
-            return child
-
-        return Library(new_child, lambda words: (Down if _is_outage(words) else Refused)(words))
-
-    async def _call(self, way: tuple[ThreadPoolExecutor, Library], name: str, **arguments: object) -> Any:
-        threads, library = way
+    def _new_child(self) -> Child:
         try:
-            call = partial(library.once, name, server=self._server, **arguments)
-            return await asyncio.get_running_loop().run_in_executor(threads, call)
+            child = Child("XRootD", f"{__package__}.xrootd_child", self._env, 2 * self.settings.timeout)
+        except NotLoaded as error:
+            raise Down(f"XRootD's bindings cannot be loaded ({error}); install samrm-bs[xrootd]") from None
+        self._children.add(child)
+        return child
+
+    async def _call(self, name: str, **arguments: object) -> Any:
+        try:
+            call = partial(self._library.once, name, server=self._server, **arguments)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, call)
         except Down as error:
             raise StoreDown(f"{self._server}: {error}") from None
         except BatchError as error:
@@ -105,7 +93,7 @@ class XrootdStore(RemoteStore, Tape):
     async def _stat(self, sources: Sequence[str]) -> dict[str, tuple[int, int, bool] | str]:
         found = {}
         for some in in_calls(sources, INSPECTED_AT_ONCE):
-            for source, told in zip(some, await self._call(self._calls, "stat", paths=urls.paths(some)), strict=True):
+            for source, told in zip(some, await self._call("stat", paths=urls.paths(some)), strict=True):
                 if isinstance(told, str) and _is_outage(told):
                     raise StoreDown(f"{self._server}: {told}")
                 found[source] = told
@@ -115,13 +103,19 @@ class XrootdStore(RemoteStore, Tape):
         return min(level, 3)
 
     async def download(self, source: str, dest: str) -> None:
-        await self._call(self._copying, "copy", path=urls.split(source)[1], dest=dest)
+        try:
+            async with asyncio.timeout(self.settings.deadline):
+                words = await self._copying.copy(source, dest)
+        except TimeoutError:
+            raise FetchError(f"its copy was not done within {format_duration(self.settings.deadline)}") from None
+        if words:
+            raise StoreDown(f"{self._server}: {words}") if _is_outage(words) else FetchError(words)
 
     async def stage(self, sources: Sequence[str], priority: str) -> str:
-        return str(await self._call(self._calls, "stage", paths=urls.paths(sources), priority=int(priority or 0)))
+        return str(await self._call("stage", paths=urls.paths(sources), priority=int(priority or 0)))
 
     async def cancel(self, request: str, sources: Sequence[str]) -> None:
-        await self._call(self._calls, "cancel", request=request, paths=urls.paths(sources))
+        await self._call("cancel", request=request, paths=urls.paths(sources))
 
     async def query(self, request: str, sources: Sequence[str]) -> dict[str, FetchError | None]:
         asked = dict(zip(urls.paths(sources), sources, strict=True))
@@ -157,22 +151,36 @@ class XrootdStore(RemoteStore, Tape):
 
     async def _read_answer(self, request: str, paths: list[str]) -> list[dict[str, Any]] | None:
         with contextlib.suppress(FetchError, ValueError, LookupError, TypeError):
-            answer = json.loads(await self._call(self._calls, "query", request=request, paths=paths))
+            answer = json.loads(await self._call("query", request=request, paths=paths))
             responses, self._has_plugin = list(map(dict, answer["responses"])), True
             return responses
         return None
 
     async def unpin(self, request: str, sources: Sequence[str]) -> None:
         if self.settings.evict:
-            await self._call(self._calls, "evict", paths=urls.paths(sources))
+            await self._call("evict", paths=urls.paths(sources))
 
     async def close(self) -> None:
         await super().close()
-        for threads, _ in (self._calls, self._copying):
-            threads.shutdown(wait=False, cancel_futures=True)
+        await self._copying.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
         for child in list(self._children):
             with contextlib.suppress(ProcessLookupError):
                 child.kill()
+
+
+def _environment(settings: XrootdSettings) -> dict[str, str]:
+    seconds = str(max(1, round(settings.timeout)))
+    credentials = {
+        "BEARER_TOKEN_FILE": settings.token_file,
+        "X509_USER_PROXY": settings.certificate,
+        "X509_CERT_DIR": settings.authorities,
+    }
+    # The library would try again for minutes, which is our job.
+    env = {**os.environ, "XRD_CONNECTIONRETRY": "1", "XRD_CONNECTIONWINDOW": "5", "XRD_STREAMERRORWINDOW": "0"}
+    env |= {"XRD_REQUESTTIMEOUT": seconds, "XRD_STREAMTIMEOUT": seconds, "XRD_CPRETRY": "0"}
+    env["XRD_METALINKPROCESSING"] = "0"  # or a *.meta4 file would be followed, even to the station's own disk
+    return env | {name: path for name, path in credentials.items() if path}
 
 
 def _source_of(answer: dict[str, Any], asked: dict[str, str]) -> str | None:

@@ -14,6 +14,7 @@ The file `refuses_polls` holds a status with which to answer them.
 import asyncio
 import json
 import re
+import ssl
 import sys
 import time
 import uuid
@@ -35,7 +36,8 @@ class TapeRest(Server):
 
     def __init__(self, lab, **behaviour):
         super().__init__(lab)
-        self.root, self._behaviour = f"http://127.0.0.1:{self.port}/data", behaviour
+        self.root = f"{'https' if 'authority' in behaviour else 'http'}://127.0.0.1:{self.port}/data"
+        self._behaviour = behaviour
 
     def command(self):
         return [sys.executable, "-m", __name__, self.lab.folder, self.port, json.dumps(self._behaviour)]
@@ -80,6 +82,8 @@ class Library:
     async def guard(self, request, handler):
         with (self.folder / "tokens").open("a") as seen:
             print(request.url.port, request.headers.get("Authorization"), file=seen)
+        if client := request.get_extra_info("peercert"):
+            self.note("/".join(part[0][1] for part in client["subject"]), "clients")
         if self.needs_token and request.headers.get("Authorization") != f"Bearer {(self.folder / 'valid').read_text()}":
             return problem(401, "The token has expired")
         return await handler(request)
@@ -193,8 +197,19 @@ def problem(status, title):
     return web.json_response({"status": status, "title": title}, status=status, content_type="application/problem+json")
 
 
+def tls(authority):
+    """Demand a client certificate, or a proxy of one, from the authority in that folder."""
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority / "ca.pem")
+    context.load_cert_chain(authority / "server.pem")
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags |= ssl.VERIFY_ALLOW_PROXY_CERTS
+    return context
+
+
 if __name__ == "__main__":
-    library = Library(Path(sys.argv[1]), **json.loads(sys.argv[3]))
+    behaviour = json.loads(sys.argv[3])
+    context = tls(Path(behaviour.pop("authority"))) if "authority" in behaviour else None
+    library = Library(Path(sys.argv[1]), **behaviour)
     app = web.Application(middlewares=[library.guard])
     app.add_routes(library.routes())
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[2]), access_log=None)
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[2]), access_log=None, ssl_context=context)

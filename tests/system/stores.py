@@ -13,7 +13,9 @@ _copies = itertools.count()
 
 def configure(lab, server, section="", kind=None):
     """Name the server's store `far`."""
-    own = f'kind = "{kind or server.kind}"\nroot = "{server.root}"\npoll = "0.3s"\n{server.section}'
+    own = f'kind = "{kind or server.kind}"\nroot = "{server.root}"\n{server.section}'
+    if "poll" in plugins.load(plugins.STORES, kind or server.kind).Settings.__struct_fields__:
+        own += '\npoll = "0.3s"'
     return lab.configure(extra=f"[stores.far]\n{own}\n{section}")
 
 
