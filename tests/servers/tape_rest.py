@@ -190,7 +190,11 @@ class Library:
         if request.method == "GET" and (source.with_suffix(".unavailable").exists() or request.path in self.stranded):
             raise web.HTTPServiceUnavailable
         body = content[::-1] if source.with_suffix(".corrupt").exists() else content
-        return web.Response(body=body, headers={"Digest": f"adler32={zlib.adler32(content):08x}"})
+        headers = {
+            "Digest": f"adler32={zlib.adler32(content):08x}",
+            "Content-Length": str(len(body)),
+        }  # also if it is 0
+        return web.Response(body=body, headers=headers)
 
 
 def problem(status, title):
