@@ -38,10 +38,11 @@ class RemoteSettings(RecallSettings, kw_only=True):
 
 class RemoteStore(Store, ABC):
     settings: RemoteSettings
+    downloads_per_transfer = 1  # more if `download` has a queue of its own
 
     def __init__(self, settings: RemoteSettings) -> None:
         super().__init__(settings)
-        self._transfers = asyncio.Semaphore(settings.transfers)
+        self._transfers = asyncio.Semaphore(settings.transfers * self.downloads_per_transfer)
         self._copies = 0
 
     @abstractmethod

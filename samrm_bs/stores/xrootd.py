@@ -42,6 +42,7 @@ class XrootdSettings(RemoteSettings, kw_only=True):
 class XrootdStore(RemoteStore, Tape):
     Settings = XrootdSettings
     settings: XrootdSettings
+    downloads_per_transfer = 16
 
     def __init__(self, settings: XrootdSettings) -> None:
         super().__init__(settings)

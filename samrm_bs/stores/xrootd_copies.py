@@ -12,12 +12,14 @@ from samrm_bs.launch import python_command
 from samrm_bs.stores.errors import StoreDown
 
 CANCELLING = 2.0  # how long a cancelled copy is waited for. A later one removes its own file
+_NOT_FOUND, _LONGEST_LINE = "[3011]", 1 << 30
 
 
 class _Copier:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.takes_more = True
         self._process = process
+        self._unsaid: list[str] = []
         self._numbers = itertools.count()
         self._open: dict[int, asyncio.Future[tuple[str | None, int | None]]] = {}
         self.listening = asyncio.create_task(self._listen())
@@ -43,17 +45,23 @@ class _Copier:
         self._process.stdin.close()
 
     def _say(self, *words: object) -> None:
+        if not self._unsaid:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsaid.append(json.dumps(words) + "\n")
+
+    def _flush(self) -> None:
         assert self._process.stdin
         if not self._process.stdin.is_closing():
-            self._process.stdin.write(json.dumps(words).encode() + b"\n")
+            self._process.stdin.write("".join(self._unsaid).encode())
+        self._unsaid.clear()
 
     async def _listen(self) -> None:
         assert self._process.stdout
         while (line := await self._process.stdout.readline()).endswith(b"\n"):
-            number, words, errno = json.loads(line)
-            self._open.pop(number).set_result((words, errno))
-            if words and not errno:  # the next logs in again, with the credential as it is then
-                self.takes_more = False
+            for number, words, errno in json.loads(line):
+                self._open.pop(number).set_result((words, errno))
+                if words and not errno and _NOT_FOUND not in words:
+                    self.takes_more = False  # the next logs in again, with the credential as it is then
             if not (self.takes_more or self._open):
                 self.end()
         self.end()
@@ -84,7 +92,13 @@ class Copies:
     async def _new(self) -> _Copier:
         try:
             process = await asyncio.create_subprocess_exec(
-                *self._command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=self._env, start_new_session=True
+                *self._command,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=DEVNULL,
+                env=self._env,
+                start_new_session=True,
+                limit=_LONGEST_LINE,
             )
         except OSError as error:
             raise StoreDown(f"cannot start a process for XRootD: {cause(error)}") from None

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import urllib.request
 from pathlib import Path
 
 import botocore.config
@@ -72,10 +71,3 @@ class Moto(S3):
 
     def command(self):
         return [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", self.port]
-
-    def slow_restores(self):
-        """Each is then seen in progress before it ends."""
-        order = b'{"model_name": "s3::keyrestore", "transition": {"progression": "time", "seconds": 1}}'
-        url, headers = f"{self.endpoint}/moto-api/state-manager/set-transition", {"Content-Type": "application/json"}
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.open(urllib.request.Request(url, order, headers)).close()

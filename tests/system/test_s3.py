@@ -113,7 +113,6 @@ def test_a_damaged_copy_and_each_fault_of_the_section_are_named(lab, monkeypatch
 def test_archived_objects_are_restored_once_at_their_modes_tier(lab, monkeypatch):
     server, paths, (cold, urgent) = serve(lab, Moto, 2, 'days = 4\npriorities = { rush = "Expedited" }')
     deep, warm = server.put("deep", b"deep", StorageClass="DEEP_ARCHIVE"), server.put("warm", b"warm")
-    server.slow_restores()
     restores, call = [], S3Client.call
 
     def noting(client, operation, **arguments):
@@ -146,3 +145,10 @@ def test_archived_objects_are_restored_once_at_their_modes_tier(lab, monkeypatch
         assert ((lab / "new").read_bytes(), len(restores)) == (b"new", 4)
 
     with_store(lab, work)
+
+    async def streaming(store):
+        await store.fetch(Request(deep, None, None, 0))
+        assert restores[4:] == [("data/deep", 2, "Bulk")]
+
+    configure(lab, server, "stream = true")
+    with_store(lab, streaming)
