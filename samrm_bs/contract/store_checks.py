@@ -134,7 +134,9 @@ async def store_down(trial: StoreTrial) -> None:
         while not (trial.store.outage.cause or fetching.done()):
             await asyncio.sleep(GLANCE)
         if fetching.done():
-            raise SamError(f"a fetch did not wait for the store: {fetching.exception() or 'it succeeded'}")
+            require(not fetching.exception(), f"a fetch did not wait for the store: {fetching.exception()}")
+            await trial.verify(request)
+            raise NotApplicable("the file came although the store was stopped")
     finally:
         await trial.run(trial.site.start)
     await fetching

@@ -43,6 +43,7 @@ class RemoteStore(Store, ABC):
     def __init__(self, settings: RemoteSettings) -> None:
         super().__init__(settings)
         self._transfers = asyncio.Semaphore(settings.transfers * self.downloads_per_transfer)
+        self._asking = asyncio.Lock()
         self._copies = 0
 
     @abstractmethod
@@ -75,11 +76,15 @@ class RemoteStore(Store, ABC):
             await self.download(source, dest)
         except StoreDown as error:
             spent = time.monotonic() - began
-            is_offline = self.recalls is not None and (await self.online([source])).get(source) is False
-            if not is_offline and spent < (self.settings.poll if self.recalls else self.settings.deadline):
+            patience = self.settings.poll if self.recalls else self.settings.deadline
+            if spent < patience and not await self._is_said_to_be_offline(source):
                 raise
             await self.require_service()
             raise (NotOnline if self.recalls else FetchError)(str(error)) from None
+
+    async def _is_said_to_be_offline(self, source: str) -> bool:
+        async with self._asking:  # when a server goes, all copies break at once, and one question shows it
+            return bool(self.recalls) and not self.outage.cause and (await self.online([source])).get(source) is False
 
     def counters(self) -> dict[str, int]:
         return {"reads": self._copies} | super().counters()

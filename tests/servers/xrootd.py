@@ -9,7 +9,7 @@ from tests.servers.base import Server
 class Xrootd(Server):
     kind = "xrootd"
 
-    def __init__(self, lab, has_tape=True):
+    def __init__(self, lab, has_tape=True, more=""):
         super().__init__(lab)
         self.root = f"root://127.0.0.1:{self.port}//data"
         self.folder = lab / "xrootd"
@@ -19,7 +19,7 @@ class Xrootd(Server):
         settings = (
             f"all.export /data\noss.localroot {self.folder}\nall.adminpath {self.folder}\nall.pidpath {self.folder}\n"
         )
-        (self.folder / "conf").write_text(f"xrd.port {self.port}\n{settings}{tape}")
+        (self.folder / "conf").write_text(f"xrd.port {self.port}\n{settings}{tape}{more}")
         for path in [self.folder, *self.folder.rglob("*")]:
             shutil.chown(path, "nobody")
             if has_tape and path.is_file() and path.is_relative_to(self.folder / "data"):

@@ -14,7 +14,7 @@ _copies = itertools.count()
 def configure(lab, server, section="", kind=None):
     """Name the server's store `far`."""
     own = f'kind = "{kind or server.kind}"\nroot = "{server.root}"\n{server.section}'
-    if "poll" in plugins.load(plugins.STORES, kind or server.kind).Settings.__struct_fields__:
+    if "poll =" not in own and "poll" in plugins.load(plugins.STORES, kind or server.kind).Settings.__struct_fields__:
         own += '\npoll = "0.3s"'
     return lab.configure(extra=f"[stores.far]\n{own}\n{section}")
 
@@ -44,8 +44,9 @@ async def content(lab, store, source, priority=""):
 
 
 async def eventually(condition):
-    while not condition():
+    while not (result := condition()):
         await asyncio.sleep(0.02)
+    return result
 
 
 async def cancelled(task):

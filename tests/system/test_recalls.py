@@ -2,6 +2,7 @@
 
 import asyncio
 
+import psutil
 import pytest
 
 from samrm_bs.stores.base import Request
@@ -112,3 +113,26 @@ def test_a_poll_that_is_always_refused_runs_into_the_deadline(lab, status):
     late, recalled = with_store(lab, work)
     assert isinstance(late, FetchError) and "not done within" in str(late) and str(status) in str(late)
     assert recalled == paths[1].read_bytes()
+
+
+def test_with_no_plugin_xrootds_offline_flag_tells(lab):
+    # The server asks this command about a file that is not on its disk.
+    archive = lab.script("archive", "case $2 in */cold) echo 0; echo f 644 1 0 0 1 1 1 1000 512 2;; *) echo 2;; esac")
+    more = f"oss.rsscmd {lab / archive}\nall.export /data/far mig check\n"
+    server, _, (url,) = serve(lab, Xrootd, 1, has_tape=False, more=more)
+    cold = f"{server.root}/far/cold"
+    assert with_store(lab, lambda store: store.online([url, cold, f"{cold}er"])) == {url: True, cold: False}
+
+
+def test_copies_from_xrootd_go_on_when_their_process_is_killed(lab):
+    _, paths, urls = serve(lab, Xrootd, 200, "prepare = false", has_tape=False)
+
+    async def work(store):
+        fetches = asyncio.gather(*(content(lab, store, url) for url in urls))
+        (copier,) = await eventually(
+            lambda: [child for child in psutil.Process().children() if "xrootd_copier" in " ".join(child.cmdline())]
+        )
+        copier.kill()
+        return await fetches
+
+    assert with_store(lab, work) == [path.read_bytes() for path in paths]

@@ -3,6 +3,7 @@
 import json
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from samrm_bs.contract.store_checks import CHECKS, run_store_check
 from samrm_bs.contract.store_trial import StoreSite
 from samrm_bs.stores.base import Store
 from tests.servers.s3 import Minio
+from tests.servers.tape_commands import Dmf, Enstore, Hpss, Lustre
 from tests.servers.tape_rest import TapeRest
 from tests.servers.xrootd import Xrootd
 from tests.system.lab import until
@@ -47,6 +49,15 @@ def commands(**scripts):
 ONE_FETCH = (FETCH, "{source}", "{dest}")
 LISTS = {"stage": (STAGE, "{sources}"), "query": (QUERY, "{sources}"), "release": ("true", "{sources}")}
 OF_A_FOLDER = {"inspect", "online", "priorities"}
+OF_AN_HSM = {"inspect", "priorities", "elsewhere", "store-down"}  # by then its files are on disk
+
+
+def stand_in(system):
+    def serve(lab):
+        tape = system(lab)
+        return SimpleNamespace(kind=tape.kind, root=tape.root, section=tape.keys(), start=tape.start, stop=tape.stop)
+
+    return serve
 
 
 def case(name, serve, skipped, kind=None, keys="", marks=()):
@@ -62,7 +73,12 @@ KINDS = [
     case("s3", Minio, {"release"}, marks=pytest.mark.conda_forge),
     case("command", commands(fetch=ONE_FETCH), {*OF_A_FOLDER, "release"}),
     case("command-in-place", commands(stage=(f'{UP}; test -e "$1"', "{source}")), {*OF_A_FOLDER, "elsewhere"}),
-    case("command-lists", commands(**LISTS, fetch=ONE_FETCH), {*OF_A_FOLDER, "release"}),
+    case("command-lists", commands(**LISTS, fetch=ONE_FETCH), {"inspect", "priorities", "release"}),
+    case("copy", partial(Folder, kind="copy"), {*OF_A_FOLDER, "release", "store-down"}),
+    case("lustre", stand_in(Lustre), OF_AN_HSM),
+    case("dmf", stand_in(Dmf), OF_AN_HSM),
+    case("enstore", stand_in(Enstore), {"inspect", "release"}),
+    case("hpss", stand_in(Hpss), {"online", "priorities", "release"}),
     case("emulated", partial(Folder, kind="emulated", keys="speedup = 5000"), {*OF_A_FOLDER, "release", "store-down"}),
 ]
 
@@ -70,7 +86,7 @@ KINDS = [
 @pytest.mark.parametrize(("serve", "kind", "keys", "skipped"), KINDS)
 def test_every_kind_keeps_the_contract(lab, serve, kind, keys, skipped):
     paths = lab.files(3, "vault", volumes=2)
-    paths[1].write_bytes(b"")
+    paths[1].write_bytes(b"." if skipped is OF_AN_HSM else b"")  # their stand-ins take "no blocks" for "on tape"
     paths[2].write_bytes(os.urandom(9 << 20))
     server = serve(lab)
     server.start()
