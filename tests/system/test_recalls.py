@@ -127,11 +127,13 @@ def test_with_no_plugin_xrootds_offline_flag_tells(lab):
 def test_copies_from_xrootd_go_on_when_their_process_is_killed(lab):
     _, paths, urls = serve(lab, Xrootd, 200, "prepare = false", has_tape=False)
 
+    def copiers():
+        commands = {child: child.as_dict(["cmdline"])["cmdline"] or [] for child in psutil.Process().children()}
+        return [child for child, words in commands.items() if "xrootd_copier" in " ".join(words)]
+
     async def work(store):
         fetches = asyncio.gather(*(content(lab, store, url) for url in urls))
-        (copier,) = await eventually(
-            lambda: [child for child in psutil.Process().children() if "xrootd_copier" in " ".join(child.cmdline())]
-        )
+        (copier,) = await eventually(copiers)
         copier.kill()
         return await fetches
 

@@ -1,5 +1,6 @@
 """Stores whose files are named by URL, and the site's own bulk commands."""
 
+import re
 import shutil
 import subprocess
 import time
@@ -183,7 +184,8 @@ def test_a_full_disk_costs_no_attempt(lab):
         serve(lab, TapeRest, 4)
         lab.run("sh", "-c", "cat /dev/zero > cache/filler", code=1)
         project = each(lab, "--attempts", 1)["project"]
-        until(lambda: "No space left on device" in lab.why(project))
+        # A copy is refused, or the station has measured the disk before that.
+        until(lambda: re.search("No space left on device|the cache's disk is full", lab.why(project)))
         time.sleep(2)
         (lab / "cache/filler").unlink()
         assert lab.wait(project)["files"]["done"] == 4
