@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import bulk, latency, other_workloads, policy, scale, small_files, stores, tape, truth
+from benchmarks import bulk, latency, other_workloads, policy, scale, small_files, stores, tape, truth, web
 
 BENCHMARKS = {
     "tape": tape.run,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "latency": latency.run,
     "bulk": bulk.run,
     "stores": stores.run,
+    "web": web.run,
     "scale": scale.run,
     "yardstick": policy.yardstick,
     "other-workloads": other_workloads.run,

@@ -6,6 +6,7 @@ from samrm_bs.cli import batch_commands, project_commands, site_commands
 from samrm_bs.cli.cache_commands import cache, prestage
 from samrm_bs.cli.dataset_commands import dataset
 from samrm_bs.cli.simulate_command import simulate
+from samrm_bs.cli.store_commands import store
 
 
 @click.group(
@@ -16,6 +17,7 @@ from samrm_bs.cli.simulate_command import simulate
         dataset,
         prestage,
         cache,
+        store,
         simulate,
     ]
 )
