@@ -11,16 +11,15 @@ from samrm_bs.batch.programs import native_program
 from samrm_bs.config import BatchSettings
 
 _STORE = """
-# Files on ordinary disk need nothing more. For tape, give a cache that workers can see, and the way to fetch a file:
+# Files on ordinary disk need nothing more. For tape, give a cache that workers can see, and a store:
 #
 # [cache]
 # path = "/cache/samrm"
 # size = "1TB"
 #
 # [stores.tape]
-# kind = "command"
+# kind = "enstore"  # or xrootd, tape_rest, s3, hpss, hsm, or command for a tool of your own
 # root = "/pnfs/experiment"
-# fetch = ["encp", "{source}", "{dest}"]
 # drives = 4
 """
 
