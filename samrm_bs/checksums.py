@@ -3,9 +3,11 @@
 import hashlib
 import re
 import zlib
+from collections.abc import Callable
 
 from samrm_bs.errors import SamError
 
+BLOCK_BYTES = 1 << 20
 _DIGITS = {"adler32": 8, "crc32": 8, "md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
 _RUNNING = {"adler32": zlib.adler32, "crc32": zlib.crc32}
 
@@ -22,13 +24,16 @@ def normalised(text: str) -> str:
     return f"{algorithm}:{digits}"
 
 
-def of_file(path: str, algorithm: str) -> str:
-    with open(path, "rb") as file:
+def of_file(path: str, algorithm: str, is_cancelled: Callable[[], bool] = lambda: False) -> str:
+    with open(path, "rb", buffering=0) as file:
+        blocks = iter(lambda: b"" if is_cancelled() else file.read(BLOCK_BYTES), b"")
         if algorithm not in _RUNNING:
-            digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+            digest = hashlib.new(algorithm, usedforsecurity=False)
+            for block in blocks:
+                digest.update(block)
             return f"{algorithm}:{digest.hexdigest()}"
         update = _RUNNING[algorithm]
         value = update(b"")
-        while block := file.read(1 << 20):
+        for block in blocks:
             value = update(block, value)
     return f"{algorithm}:{value:08x}"

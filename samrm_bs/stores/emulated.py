@@ -7,7 +7,7 @@ import asyncio
 import bisect
 import itertools
 import os
-import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -17,6 +17,7 @@ from samrm_bs.config import Positive, StoreSettings
 from samrm_bs.errors import cause
 from samrm_bs.quantities import Duration, Rate
 from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.copy import Sources
 from samrm_bs.stores.errors import FetchError
 
 
@@ -112,10 +113,11 @@ class EmulatedStore(Store):
         while queue:
             position, _, request, done = queue.pop(bisect.bisect(queue, (drive.head,)) % len(queue))
             try:
-                await self._read(drive, volume, position, request)
-            except OSError as error:
                 if not done.done():
-                    done.set_exception(FetchError(cause(error)))
+                    await self._read(drive, volume, position, request, done)
+            except (OSError, FetchError) as error:
+                if not done.done():
+                    done.set_exception(FetchError(cause(error)) if isinstance(error, OSError) else error)
             if not done.done():
                 done.set_result(None)
         del self._queues[volume]
@@ -124,15 +126,24 @@ class EmulatedStore(Store):
         self._drives.append(drive)
         self._start_drives()
 
-    async def _read(self, drive: _Drive, volume: str, position: int, request: Request) -> None:
+    async def _read(
+        self, drive: _Drive, volume: str, position: int, request: Request, done: asyncio.Future[None]
+    ) -> None:
         settings, seconds = self.settings, os.path.getsize(request.source) / self.settings.rate
         if position != drive.head:
             way = abs(position - drive.head) / max(1, len(self._positions[volume]))
             seconds += settings.seek_min + (settings.seek_full - settings.seek_min) * way
         drive.head = position + 1
-        copying = asyncio.to_thread(shutil.copyfile, request.source, request.dest or os.devnull)
+        copying = asyncio.to_thread(_copy, request, done.done)
         await asyncio.gather(copying, self._spend(seconds))
         self._counters["reads"] += 1
 
     async def _spend(self, seconds: float) -> None:
         await asyncio.sleep(seconds / self.settings.speedup)
+
+
+def _copy(request: Request, is_cancelled: Callable[[], bool]) -> None:
+    with Sources() as sources:
+        sources.copy(request.source, request.dest or os.devnull, is_cancelled)
+    if request.dest and is_cancelled():  # the caller may have cleared up before the file was made
+        os.unlink(request.dest)

@@ -1,0 +1,1 @@
+"""Copy, check and flush files, in the station or in batch jobs."""
