@@ -1,6 +1,7 @@
 """Bring one file from its store into the cache: under a temporary name, checked, flushed, and then renamed."""
 
 import asyncio
+import errno
 import itertools
 import os
 import secrets
@@ -111,5 +112,8 @@ def _flush_folder(path: str) -> None:
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(folder)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # as from network file systems, whose renames are durable at once
+            raise
     finally:
         os.close(folder)

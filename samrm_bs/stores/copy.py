@@ -92,6 +92,7 @@ class Sources(ExitStack):
         try:
             if not stat.S_ISREG((facts := os.fstat(reading)).st_mode):
                 raise FetchError("it is no longer a regular file")
+            os.set_blocking(reading, True)  # or an HSM would refuse a file that is offline
             writing = os.open(dest, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             try:
                 left = facts.st_size

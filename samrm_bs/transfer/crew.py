@@ -7,26 +7,21 @@ has reported that copy. So any job can be given up at any time, and its files go
 import asyncio
 import contextlib
 import errno
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-from samrm_bs.batch.interface import Busy
 from samrm_bs.config import Config
-from samrm_bs.errors import SamError, cause
 from samrm_bs.quantities import counted
 from samrm_bs.station.signals import Signal
 from samrm_bs.stores.base import Store
 from samrm_bs.transfer.backlog import Backlog, Ticket
 from samrm_bs.transfer.hands import Hand, Job, Substitute, bracketed
 from samrm_bs.transfer.letters import Order, gap_after
+from samrm_bs.transfer.roster import LOOK_SECONDS, OWN_TAG, Roster, words_of
 from samrm_bs.transfer.submitting import Submitter
 
-COMING_SECONDS, LONGEST_PAUSE, STOP_SECONDS, LOOK_SECONDS = 5.0, 60.0, 15.0, 0.2
-OWN_TAG = "station"
-log = logging.getLogger(__name__)
+COMING_SECONDS = 5.0  # for which a new job is taken to be about to start
 
 
 class Crew:
@@ -36,15 +31,14 @@ class Crew:
         self._name, self._settings, self._lease = name, config.stores[name], config.station.lease
         self._incoming, self._discard = incoming, discard
         self._submitter = Submitter(config, name, folder)
+        self._roster = Roster(name, self._submitter, self._lease)
+        self._hands = self._roster.hands
         self._backlog = Backlog(getattr(self._settings, "transfers", self._settings.drives))
         self._store: Store | None = None
-        self._hands: list[Hand] = []
-        self._batch_thread, self._file_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._file_thread = ThreadPoolExecutor(1)
         self._arrived = Signal()
-        self._active_at = self._served_at = self._submit_at = 0.0
-        self._trouble, self._setbacks, self._is_queue_full = "", 0, False
-        self._may_have_strays = True  # of a former run
-        self._tasks = [asyncio.create_task(work) for work in (self._mind_queue(), self._mind_hands())]
+        self._active_at = self._served_at = 0.0
+        self._tasks = [asyncio.create_task(work) for work in (self._hire(), self._mind_hands())]
 
     async def copy(self, store: Store, order: Order) -> None:
         """Return when the copy lies in `incoming`, checked and flushed."""
@@ -58,7 +52,7 @@ class Crew:
             self._backlog.withdraw(ticket)
 
     def notes(self) -> list[str]:
-        jobs, lines = self._jobs(), []
+        jobs, lines = self._roster.jobs(), []
         ours, place = f"the store {self._name}", self._submitter.place
         if working := [job.native_id for job in jobs if job.load.tickets]:
             lines.append(f"Copying from {ours}: {counted(len(working), 'transfer job')} ({', '.join(working)}).")
@@ -67,9 +61,8 @@ class Crew:
         if self._has_work():
             waiting = (job for job in jobs if not job.has_started)
             lines += [f"Transfer job {j.native_id} of {ours} waits in {place}{bracketed(j.detail)}." for j in waiting]
-            lines += [f"Trouble with the transfer jobs of {ours}, tried again soon: {self._trouble}"] * bool(
-                self._trouble
-            )
+            if self._roster.trouble:
+                lines.append(f"The latest trouble with the transfer jobs of {ours}: {self._roster.trouble}")
         return lines
 
     async def close(self) -> None:
@@ -78,61 +71,14 @@ class Crew:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for hand in list(self._hands):
             await self._drop(hand)
-        until = time.monotonic() + STOP_SECONDS
-        while self._may_have_strays and await self._sweep() and time.monotonic() < until:
-            await asyncio.sleep(LOOK_SECONDS * self._may_have_strays)
-
-    def _jobs(self) -> list[Job]:
-        return [hand for hand in self._hands if isinstance(hand, Job)]
+        await self._roster.close()
 
     def _has_work(self) -> bool:
         return bool(self._backlog) or any(hand.load.tickets for hand in self._hands)
 
     def _lacks_jobs(self) -> bool:
         needed = self._backlog.jobs_needed([hand.load for hand in self._hands])
-        return len(self._jobs()) < min(needed, self._settings.transfer_jobs)
-
-    async def _mind_queue(self) -> None:
-        poll_at = 0.0
-        while True:
-            if (self._hands or self._may_have_strays) and time.monotonic() >= poll_at:
-                await self._sweep()
-                poll_at = time.monotonic() + self._submitter.poll_seconds
-            while time.monotonic() >= self._submit_at and self._lacks_jobs():
-                await self._submit()
-            await asyncio.sleep(LOOK_SECONDS)
-            await self._arrived.until(lambda: self._hands or self._backlog or self._may_have_strays, None)
-
-    async def _submit(self) -> None:
-        tag = self._submitter.new_tag()
-        self._may_have_strays = True  # should the answer be lost
-        try:
-            native_id = await asyncio.get_running_loop().run_in_executor(
-                self._batch_thread, self._submitter.submit, tag
-            )
-        except (SamError, OSError) as error:
-            self._is_queue_full = isinstance(error, Busy)
-            self._set_back(f"none can be submitted to {self._submitter.place}: {self._words(error)}")
-        else:
-            log.info("transfer job %s of the store %s is submitted", native_id, self._name)
-            self._hands.append(Job(tag, self._submitter.work_folder(tag), native_id, self._lease))
-            self._is_queue_full = False
-            self._arrived.fire()
-
-    async def _sweep(self) -> bool:
-        jobs, self._may_have_strays = self._jobs(), False
-        sweep = partial(self._submitter.sweep, {hand.tag for hand in self._hands} | {OWN_TAG})
-        has_strays = True
-        try:
-            listed, has_strays = await asyncio.get_running_loop().run_in_executor(self._batch_thread, sweep)
-        except (SamError, OSError) as error:
-            self._tell(f"{self._submitter.place} cannot be asked about them: {self._words(error)}")
-            return False
-        finally:
-            self._may_have_strays |= has_strays
-        for job in jobs:
-            job.note(listed.get(job.tag))
-        return True
+        return len(self._roster.jobs()) < min(needed, self._settings.transfer_jobs)
 
     async def _mind_hands(self) -> None:
         while True:
@@ -141,7 +87,7 @@ class Crew:
                 self._served_at = time.monotonic()
             await self._substitute_if_starved()
             now = time.monotonic()
-            coming = sum(not job.has_started and now - job.made < COMING_SECONDS for job in self._jobs())
+            coming = sum(not job.has_started and now - job.made < COMING_SECONDS for job in self._roster.jobs())
             self._backlog.deal([hand.load for hand in self._hands if hand.has_started and not hand.end], coming)
             for hand in list(self._hands):
                 await self._mind(hand)
@@ -154,7 +100,8 @@ class Crew:
         try:
             await self._hear(hand)
         except (OSError, ValueError) as error:
-            hand.end, is_over = hand.end or f"cannot be reached: {self._words(error)}", True
+            hand.end, is_over = hand.end or f"cannot be reached: {words_of(error)}", True
+            self._fail_if_full(error)
         if hand.load.tickets or (not hand.has_started and self._has_work()):
             hand.busy_at = time.monotonic()
         if is_over or time.monotonic() - hand.busy_at > self._settings.transfer_idle:
@@ -168,8 +115,8 @@ class Crew:
         if not ended:
             return
         await asyncio.get_running_loop().run_in_executor(self._file_thread, hand.collect, ended, self._incoming)
-        if isinstance(hand, Job):
-            self._trouble, self._setbacks = "", 0
+        if isinstance(hand, Job) and None in ended.values():
+            self._roster.note_success()
         unwanted = []
         for name, failure in ended.items():
             ticket = hand.load.tickets.pop(name, None)
@@ -182,18 +129,16 @@ class Crew:
         await asyncio.gather(*map(self._discard, unwanted))
 
     async def _drop(self, hand: Hand) -> None:
-        await hand.close()
+        if isinstance(hand, Substitute):
+            await hand.close()
+            self._served_at = time.monotonic()
         said = await asyncio.get_running_loop().run_in_executor(self._file_thread, self._submitter.cut_off, hand.tag)
-        self._hands.remove(hand)
+        self._roster.remove(hand, said)
         self._backlog.take_back(hand.load)
-        self._may_have_strays = True
-        if hand.end and isinstance(hand, Job):
-            hint = "" if hand.has_started else "; its host must see the cache and this installation"
-            self._set_back(f"job {hand.native_id} {hand.end}{f', saying: {said}' if said else ''}{hint}")
 
     async def _substitute_if_starved(self) -> None:
         own = next((hand for hand in self._hands if isinstance(hand, Substitute)), None)
-        if any(job.has_started for job in self._jobs()):
+        if any(job.has_started for job in self._roster.jobs()):
             self._served_at = time.monotonic()
             if own:
                 await self._drop(own)
@@ -203,23 +148,22 @@ class Crew:
             self._hands.append(Substitute(OWN_TAG, self._submitter.work_folder(OWN_TAG), self._store))
 
     def _is_starved(self) -> bool:
-        waits_for_slot = self._backlog and (self._jobs() or self._is_queue_full)
+        waits_for_slot = self._backlog and (self._roster.jobs() or self._roster.is_queue_full)
         return bool(waits_for_slot) and time.monotonic() - self._served_at >= self._settings.transfer_wait
 
-    def _words(self, error: Exception) -> str:
+    def _fail_if_full(self, error: Exception) -> None:
         """A full disk is told to every file, since the station has its own way to wait for room."""
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             for ticket in [*self._backlog.take_all(), *(t for h in self._hands for t in h.load.tickets.values())]:
                 if not ticket.done.done():
                     ticket.done.set_exception(OSError(error.errno, error.strerror))
-        return cause(error) if isinstance(error, OSError) else str(error)
 
-    def _set_back(self, trouble: str) -> None:
-        self._submit_at = time.monotonic() + min(2.0 ** min(self._setbacks, 10) - 1, LONGEST_PAUSE)
-        self._setbacks += 1
-        self._tell(trouble)
-
-    def _tell(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.warning("transfers from the store %s: %s", self._name, trouble)
-        self._trouble = trouble
+    async def _hire(self) -> None:
+        while True:
+            await self._roster.poll_if_due()
+            while self._roster.may_submit and self._lacks_jobs():
+                if error := await self._roster.submit():
+                    self._fail_if_full(error)
+                self._arrived.fire()
+            await asyncio.sleep(LOOK_SECONDS)
+            await self._arrived.until(lambda: self._hands or self._backlog or self._roster.may_have_strays, None)

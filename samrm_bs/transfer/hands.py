@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 
 from samrm_bs.batch.interface import JobStatus
@@ -14,21 +15,18 @@ from samrm_bs.transfer.mover import Mover
 MISSING_POLLS = 3
 
 
-class Hand:
+class Hand(ABC):
     def __init__(self, tag: str, folder: str) -> None:
         self.tag, self.folder = tag, folder
         self.load = Load()
         self.made = self.busy_at = time.monotonic()
         self.has_started = False
-        self.outage = ""
+        self.outage, self.outage_since = "", 0.0
         self.end = ""  # why it can do no more
 
+    @abstractmethod
     async def exchange(self, thread: Executor) -> dict[str, Failure | None]:
         """Pass on its new orders, and return the copies that have ended."""
-        raise NotImplementedError
-
-    async def close(self) -> None:
-        """Stop whatever runs in this process."""
 
     def collect(self, ended: dict[str, Failure | None], incoming: str) -> None:
         """Move the good copies out of its reach. Blocks."""
@@ -70,7 +68,8 @@ class Job(Hand):
             await loop.run_in_executor(thread, self._mailbox.send, orders)
         for news in await loop.run_in_executor(thread, self._mailbox.receive):
             ended.update(news.ended)
-            self.has_started, self.outage, self._heard, self._missing_polls = True, news.outage, time.monotonic(), 0
+            self.has_started, self._heard, self._missing_polls = True, time.monotonic(), 0
+            self.outage, self.outage_since = news.outage, self.outage_since if self.outage else self._heard
         if self._heard and time.monotonic() - self._heard > self._lease:
             self.end = self.end or "has fallen silent"
         return ended
@@ -91,6 +90,9 @@ class Substitute(Hand):
         # Perhaps only the workers can reach the store, so until a copy has worked here, failed files wait for a job.
         self._reaches_store |= None in self._mover.ended.values()
         if not self._reaches_store:
+            if self.load.tickets and self.load.tickets.keys() <= self._mover.ended.keys():
+                failure = self._mover.ended[next(iter(self.load.tickets))]
+                self.end = f"cannot copy in their place{bracketed(failure.words if failure else '')}"
             return {}
         ended, self._mover.ended = self._mover.ended, {}
         return ended

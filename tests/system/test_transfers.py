@@ -66,11 +66,12 @@ def test_few_jobs_copy_each_volume_in_order_and_go_when_done(clusters, system):
         lab.env["BEARER_TOKEN"] = "very-secret"
         paths = lab.files(40, volumes=2)
         (lab / "stalled").touch()
-        project = each(start(lab, f'{QUEUES[system]}\ntransfer_jobs = 2\ntransfer_idle = "1s"'))
+        start(lab, f'{QUEUES[system]}\ntransfer_jobs = 2\ntransfer_idle = "1s"')
+        project = lab.samrm("prestage", "files.csv")["project"]
         until(lambda: "Copying from the store tape: 2 transfer jobs" in lab.why(project), gap=0.3)
         assert len(lab.cluster.queue()) == 2
         (lab / "stalled").unlink()
-        finishes(lab, project, paths)
+        finishes(lab, each(lab), paths)
         by_job = {job: [source for same, source in fetches(lab) if same == job] for job, _ in fetches(lab)}
         assert sorted(by_job.values()) == [list(map(str, paths[0::2])), list(map(str, paths[1::2]))]
         assert "very-secret" not in (lab / "environments").read_text()
@@ -84,7 +85,7 @@ def test_jobs_that_are_cancelled_again_and_again_cost_no_try_and_none_outlives_a
     for number in (1, 2, 3):  # as many as a file has tries
         until(lambda: len(fetches(lab)) == number)  # noqa: B023
         lab.cluster.run("scancel", *lab.cluster.queue())
-    until(lambda: re.search(r"Trouble with the transfer jobs .* job \d+ has ended", lab.why(project)))
+    until(lambda: re.search(r"trouble with the transfer jobs .* job \d+ has ended", lab.why(project)))
     (lab / "stalled").unlink()
     finishes(lab, project, paths)
     assert lab.cluster.queue()
@@ -134,10 +135,19 @@ def test_the_station_copies_while_no_job_can_start_and_its_own_failures_cost_not
     (lab / "fault").write_text('case $3 in */station/*) echo "no route to the store"; exit 1;; esac')
     paths = lab.files(3)
     project = each(lab.start())
-    until(lambda: len(fetches(lab)) == 6)
+    until(lambda: "the station cannot copy in their place (" in lab.why(project))
     assert re.search(r"Transfer job \d+ of the store tape waits in the queue main", lab.why(project))
     lab.cluster.run("scancel", full)
     finishes(lab, project, paths)
+
+
+def test_a_job_whose_host_cannot_reach_the_store_is_replaced(lab):
+    lab.files(200, volumes=2)
+    first = 'mkdir "$1/first" 2>/dev/null && echo "${3%/*}" > "$1/cut-off"'
+    (lab / "fault").write_text(f'{first}; ! grep -qx "${{3%/*}}" "$1/cut-off" || exit 75; sleep 0.02')
+    start(lab, 'transfer_batch = "farm"', station='lease = "4s"')
+    assert lab.samrm("prestage", "files.csv", "--wait")["files"]["done"] == 200
+    assert "though other jobs can" in (lab / "station.log").read_text()
 
 
 def test_a_wrong_queue_is_named(slurm_lab):
