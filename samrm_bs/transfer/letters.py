@@ -5,12 +5,12 @@ So a job needs no token and no way to the station's port, and taking its folder 
 
 import os
 import time
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from samrm_bs import wire
-from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores import errors
 from samrm_bs.transfer.checking import Expected
 
 BRIEF, TO_JOB, FROM_JOB = "brief", "orders", "news"
@@ -37,7 +37,7 @@ class Orders(Struct):
 
 
 class Failure(Struct):
-    kind: Literal["file", "store", "system"]
+    kind: str  # "OSError", or the name of a class in stores.errors
     words: str
     errno: int | None = None
     path: str | None = None
@@ -46,13 +46,15 @@ class Failure(Struct):
     def of(cls, error: Exception) -> "Failure":
         if isinstance(error, OSError):
             path = error.filename if isinstance(error.filename, str) else None
-            return cls("system", error.strerror or str(error), error.errno, path)
-        return cls("store" if isinstance(error, StoreDown) else "file", str(error) or repr(error))
+            return cls("OSError", error.strerror or str(error), error.errno, path)
+        known = (kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return cls(next(known, errors.FetchError).__name__, str(error) or repr(error))
 
     def error(self) -> Exception:
-        if self.kind == "system":
+        if self.kind == "OSError":
             return OSError(self.errno, self.words, self.path) if self.errno else OSError(self.words)
-        return (StoreDown if self.kind == "store" else FetchError)(self.words)
+        kind: type[Exception] = getattr(errors, self.kind, errors.FetchError)
+        return kind(self.words)
 
 
 class News(Struct):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from samrm_bs import wire
 from samrm_bs.stores.base import Request
 from samrm_bs.stores.copy import CopySettings, CopyStore
-from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.errors import DiskFull, FetchError, StoreDown
 from samrm_bs.transfer.backlog import Backlog, Load, Ticket
 from samrm_bs.transfer.checking import Checker, Expected
 from samrm_bs.transfer.groups import Groups
@@ -102,7 +102,9 @@ def test_each_copy_of_a_group_is_flushed_and_fails_alone(tmp_path, monkeypatch):
     assert sorted(flushed) == ["a", "b", "unwritten"]
 
 
-@pytest.mark.parametrize("error", [FetchError("\udcff"), StoreDown("b"), OSError(28, "No space", "/f"), OSError("c")])
+@pytest.mark.parametrize(
+    "error", [FetchError("\udcff"), StoreDown("b"), DiskFull("d"), OSError(28, "No space", "/f"), OSError("c")]
+)
 def test_a_failure_comes_out_of_a_letter_as_it_went_in(error):
     told = wire.decode(wire.encode(Failure.of(error)), Failure).error()
     assert (type(told), str(told)) == (type(error), str(error))
