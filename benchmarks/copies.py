@@ -19,27 +19,25 @@ import psutil
 from benchmarks.common import scratch
 from samrm_bs import places
 from samrm_bs.client.transport import Connection
+from samrm_bs.quantities import format_size
 from tests.servers.xrootd import Xrootd
 from tests.system.lab import FILE_BYTES, Lab
 
-SHAPES = {"8 of 250 MB": (8, 250_000_000), "20,000 of 20 kB": (20_000, 20_000)}
+CASES = [("cp", 8, 250_000_000), ("xrdcp", 8, 250_000_000), ("cp", 20_000, 20_000), ("xrdcp", 4_000, 20_000)]
 ROUNDS, ASKED_EVERY_SECONDS = int(os.environ.get("ROUNDS", 5)), 0.02
 
 
 def run() -> None:
-    for shape, (count, size) in SHAPES.items():
-        cases = {peer: f"{peer}, {shape}" for peer in ("cp", "xrdcp")}
-        cases = {peer: name for peer, name in cases.items() if re.search(os.environ.get("ONLY", ""), name)}
-        if not cases:
+    for peer, count, size in CASES:
+        name = f"{peer}, {count:,} of {format_size(size)}"
+        if not re.search(os.environ.get("ONLY", ""), name):
             continue
         with scratch() as folder, contextlib.closing(Lab(folder)) as lab:
             folder.chmod(0o755)
             content = os.urandom(size)
             for path in (paths := lab.files(count, "vault")):
                 path.write_bytes(content)
-            for peer, name in cases.items():
-                case = Case(lab, peer, [path.name for path in paths], count * size, zlib.adler32(content))
-                report(name, case)
+            report(name, Case(lab, peer, [path.name for path in paths], count * size, zlib.adler32(content)))
 
 
 class Case:
