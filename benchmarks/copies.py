@@ -15,6 +15,7 @@ import zlib
 from collections import defaultdict
 
 import psutil
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from benchmarks.common import scratch
 from samrm_bs import places
@@ -58,11 +59,13 @@ class Case:
         (lab / "checked.csv").write_text("path,checksum\n" + "".join(rows))
         self.size = size
 
+    # xrdcp --parallel has been seen not to end on many small files.
+    @retry(retry=retry_if_exception_type(subprocess.TimeoutExpired), stop=stop_after_attempt(3), reraise=True)
     def native(self) -> dict[str, tuple[float, float]]:
         with scratch() as copies:
             self._settle()
             began, cpu = time.monotonic(), children_cpu()
-            subprocess.run([*self.command, copies], check=True)
+            subprocess.run([*self.command, copies], check=True, timeout=60, stdout=subprocess.PIPE)
             plain = (time.monotonic() - began, children_cpu() - cpu)
             subprocess.run(["sync", "--file-system", copies], check=True)
             return {"peer": plain, "peer and sync": (time.monotonic() - began, children_cpu() - cpu)}
