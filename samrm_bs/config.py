@@ -124,6 +124,12 @@ class StoreSettings(Struct, kw_only=True):
     capacity: Size | None = None
     cost: Annotated[float, Meta(ge=0)] = 1.0
     priorities: dict[str, int | str] = {}  # by access mode
+    transfer_queue: str | None = None
+    transfer_batch: str | None = None
+    transfer_jobs: Positive = 4
+    transfer_options: list[str] = []
+    transfer_idle: Duration = Duration(60)
+    transfer_wait: Duration = Duration(300)
 
     @property
     def in_place(self) -> bool:

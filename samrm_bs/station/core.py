@@ -142,7 +142,10 @@ class Station:
     def _fetch_ended(self, key: str, error: str | None) -> None:
         self._fetch_error = error or ""
         self.books.tell(m.FileStaged(key) if error is None else m.FileFailed(key))
-        self.settle()
+        if error is not None:
+            self.settle()
+        elif len(self.books.events) == 1:  # files that arrive together are decided on together
+            asyncio.get_running_loop().call_soon(self.settle)
 
     async def look_before_start(self, project: Project) -> None:
         await self._lookout.look(project)

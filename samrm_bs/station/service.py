@@ -1,6 +1,7 @@
 """Run a station as a process, from its lock to its orderly end."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -39,6 +40,8 @@ def run_station(config: Config) -> None:
         raise AlreadyRunning(f"a station is running on {folder} already")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each job keeps a connection open
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # At the usual pace, the collector takes a third of the loop's time while thousands of files are under way.
+    gc.set_threshold(100_000)
     with lock:
         ledger = Ledger(os.path.join(folder, "ledger.sqlite"))
         try:

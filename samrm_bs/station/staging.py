@@ -6,10 +6,10 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from samrm_bs import checksums, urls
 from samrm_bs.errors import FULL_DISK, StationDown, cause, shown
@@ -114,9 +114,8 @@ class Stager:
                 self._fetches[store][file.key] = self._start(self._fetch(self._stores[store], request, file))
 
     async def _fetch(self, store: Store, request: Request, file: FileRecord) -> None:
-        tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)
         try:
-            await tries(self.disk.ride, partial(self._fetch_if_there_is_room, store, request, file))
+            await self._in_tries(partial(self._fetch_if_there_is_room, store, request, file))
         except Exception as error:  # a third party's store must not leave a file in limbo
             words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
             log.warning("%s could not be fetched: %s", shown(file.source), words)
@@ -127,6 +126,16 @@ class Stager:
             failure = None
         del self._fetches[file.store or ""][file.key]
         self._ended(file.key, failure)
+
+    async def _in_tries(self, fetch: Callable[[], Awaitable[None]]) -> None:
+        """A plain loop, since tenacity costs more for each call than copying a small file does."""
+        for failures in range(FETCH_TRIES - 1):
+            try:
+                await self.disk.ride(fetch)
+                return
+            except Exception:
+                await asyncio.sleep(0.2 * 2**failures)
+        await self.disk.ride(fetch)
 
     async def _fetch_if_there_is_room(self, store: Store, request: Request, file: FileRecord) -> None:
         try:

@@ -16,19 +16,25 @@ log = logging.getLogger(__name__)
 
 class Outage:
     def __init__(self) -> None:
-        self.cause = ""
+        self.elsewhere = ""  # as the store's transfer jobs report it
+        self._cause = ""
         self._began = self._seconds_down = 0.0
         self._successes = 0
         self._turn = asyncio.Lock()
 
+    @property
+    def cause(self) -> str:
+        return self._cause or self.elsewhere
+
     def up_time(self) -> float:
         """Return a clock that stands still while the store is down, for deadlines."""
-        return (self._began if self.cause else time.monotonic()) - self._seconds_down
+        return (self._began if self._cause else time.monotonic()) - self._seconds_down
 
     async def ride(self, call: Callable[[], Awaitable[T]]) -> T:
         lone_failures, successes = 0, None
         while True:
-            await self._wait_for_turn()
+            if self._cause or self._turn.locked():
+                await self._wait_for_turn()
             try:
                 result = await call()
             except StoreDown as error:
@@ -48,14 +54,14 @@ class Outage:
     async def _wait_for_turn(self) -> None:
         async with self._turn:
             until = time.monotonic() + min(max(SHORTEST_WAIT, (time.monotonic() - self._began) / 4), LONGEST_WAIT)
-            while self.cause and time.monotonic() < until:
+            while self._cause and time.monotonic() < until:
                 await asyncio.sleep(SHORTEST_WAIT)
 
     def _note(self, cause: str) -> None:
-        if cause and not self.cause:
+        if cause and not self._cause:
             log.warning("a store is down: %s", cause)
             self._began = time.monotonic()
-        elif self.cause and not cause:
+        elif self._cause and not cause:
             log.info("the store is back")
             self._seconds_down += time.monotonic() - self._began
-        self.cause = cause
+        self._cause = cause

@@ -24,7 +24,7 @@ CACHE = '[cache]\npath = "c"\nsize = "1GB"\n'
         (CACHE + '[stores.t]\nkind = "command"\nfecth = []', "'fecth' in [stores.t]; the nearest valid one is 'fetch'"),
         (CACHE + '[stores.t]\nkind = "command"\nroot = "t"\nfetch = ["dmget", "{source}"]', "must name {dest}"),
         (CACHE + '[stores.t]\nkind = "emulated"\nroot = "."', "cache lies inside the root"),
-        (CACHE + '[stores.t]\nkind = "floppy"', "installed are: command, emulated"),
+        (CACHE + '[stores.t]\nkind = "floppy"', "installed are: command, copy, emulated"),
         ('[stores.t]\nkind = "emulated"\nroot = "t"', "needs a [cache]"),
         ('[cache]\nsize = "lots"', "'lots' is not a size"),
         ('[batch]\nadapter = "slurm"', "needs a name"),
