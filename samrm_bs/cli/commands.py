@@ -7,6 +7,7 @@ from samrm_bs.cli.broker_commands import broker
 from samrm_bs.cli.cache_commands import cache, prestage
 from samrm_bs.cli.dataset_commands import dataset
 from samrm_bs.cli.simulate_command import simulate
+from samrm_bs.cli.store_commands import store
 
 
 @click.group(
@@ -17,6 +18,7 @@ from samrm_bs.cli.simulate_command import simulate
         dataset,
         prestage,
         cache,
+        store,
         broker,
         simulate,
     ]

@@ -66,6 +66,8 @@ def overview_lines(overview: dict[str, Any]) -> list[str]:
     width = max((len(status["project"]) for status in projects), default=0)
     lines = [f"{status['project']:<{width}}  {status['state']:<10} {progress(status)}" for status in projects]
     lines = (lines or ["No projects."]) + space_lines(overview)
+    if broker := overview["broker"]:
+        lines.append(f"Broker: {harmless(broker['trouble']) or 'joined as ' + broker['name']}")
     for name, counters in overview["stores"].items():
         if counters:
             lines.append(f"Store {name}: {', '.join(f'{count:,} {what}' for what, count in counters.items())}")

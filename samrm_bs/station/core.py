@@ -21,7 +21,8 @@ from samrm_bs.station.lookout import Lookout
 from samrm_bs.station.permits import Permits
 from samrm_bs.station.replicas import Replicas
 from samrm_bs.station.staging import Stager
-from samrm_bs.stores.base import Store
+from samrm_bs.stores.base import Request, Store
+from samrm_bs.stores.meter import Meter
 
 
 class Station:
@@ -135,17 +136,24 @@ class Station:
 
     def _fetch(self, action: m.Fetch) -> None:
         """A file is requested for the most urgent of the projects that want it."""
-        store, priorities = self.stores[action.store], {}
+        store, requests = self.stores[action.store], {}
         for key in action.keys:
             project = max((unit.project for unit in self.policy.cache.files[key].units), key=lambda p: p.priority)
-            self.books.copies.known[key].brought_for = self.books.records[project.id].uid
-            priorities[key] = store.priority(project.owner.mode, charging.level(self.config, project.owner.mode))
-        self.stager.fetch(action.store, priorities)
+            file, mode = self.books.copies.known[key], project.owner.mode
+            file.brought_for = self.books.records[project.id].uid
+            priority = store.priority(mode, charging.level(self.config, mode))
+            spend = self.permits.pace(tuple(store.settings.uses), project.owner)
+            meter = Meter(spend, file.size) if spend else None
+            requests[key] = Request(file.source, None, file.volume, file.position, priority, meter)
+        self.stager.fetch(action.store, requests)
 
     def _fetch_ended(self, key: str, error: str | None) -> None:
         self._fetch_error = error or ""
         self.books.tell(m.FileStaged(key) if error is None else m.FileFailed(key))
-        self.settle()
+        if error is not None:
+            self.settle()
+        elif len(self.books.events) == 1:  # files that arrive together are decided on together
+            asyncio.get_running_loop().call_soon(self.settle)
 
     async def look_before_start(self, project: Project) -> None:
         await self._lookout.look(project)

@@ -1,6 +1,7 @@
 """Run a station as a process, from its lock to its orderly end."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 
 def run_station(config: Config) -> None:
     folder = config.station.state_dir
+    # At the usual pace, the collector takes a third of the loop's time while thousands of files are under way.
+    gc.set_threshold(100_000)
     with owning(folder, places.STATION_LOCK, "station", 0o700 if places.is_personal(config.path) else 0o755):
         ledger = Ledger(os.path.join(folder, "ledger.sqlite"))
         try:

@@ -6,10 +6,10 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from samrm_bs import checksums, urls
 from samrm_bs.errors import FULL_DISK, StationDown, cause, shown
@@ -56,9 +56,9 @@ class Stager:
                 self.evict(copy.file)
         return whole
 
-    def fetch(self, store: str, priorities: Mapping[str, str]) -> None:
-        """`priorities` has the keys in reading order."""
-        self._start(self._fetch_all(store, priorities, set(self._evictions)))
+    def fetch(self, store: str, requests: Mapping[str, Request]) -> None:
+        """`requests` are by key, in reading order."""
+        self._start(self._fetch_all(store, requests, set(self._evictions)))
 
     def evict(self, file: FileRecord, after: asyncio.Task[None] | None = None) -> None:
         task = self._start(self._evict(file, after))
@@ -98,8 +98,8 @@ class Stager:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _fetch_all(self, store: str, priorities: Mapping[str, str], evictions: set[asyncio.Task[None]]) -> None:
-        files = [self._copies.known[key] for key in priorities]
+    async def _fetch_all(self, store: str, requests: Mapping[str, Request], evictions: set[asyncio.Task[None]]) -> None:
+        files = [self._copies.known[key] for key in requests]
         async with self._in_order:
             if evictions:
                 await asyncio.wait(evictions)
@@ -110,13 +110,12 @@ class Stager:
             patiently = AsyncRetrying(retry=retry_if_exception_type(StationDown), wait=wait_exponential(max=30))
             await patiently(self._ledger.commit)
             for file in files:
-                request = Request(file.source, None, file.volume, file.position, priorities[file.key])
+                request = requests[file.key]
                 self._fetches[store][file.key] = self._start(self._fetch(self._stores[store], request, file))
 
     async def _fetch(self, store: Store, request: Request, file: FileRecord) -> None:
-        tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)
         try:
-            await tries(self.disk.ride, partial(self._fetch_if_there_is_room, store, request, file))
+            await self._in_tries(partial(self._fetch_if_there_is_room, store, request, file))
         except Exception as error:  # a third party's store must not leave a file in limbo
             words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
             log.warning("%s could not be fetched: %s", shown(file.source), words)
@@ -127,6 +126,16 @@ class Stager:
             failure = None
         del self._fetches[file.store or ""][file.key]
         self._ended(file.key, failure)
+
+    async def _in_tries(self, fetch: Callable[[], Awaitable[None]]) -> None:
+        """A plain loop, since tenacity costs more for each call than copying a small file does."""
+        for failures in range(FETCH_TRIES - 1):
+            try:
+                await self.disk.ride(fetch)
+                return
+            except Exception:
+                await asyncio.sleep(0.2 * 2**failures)
+        await self.disk.ride(fetch)
 
     async def _fetch_if_there_is_room(self, store: Store, request: Request, file: FileRecord) -> None:
         try:

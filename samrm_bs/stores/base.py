@@ -1,12 +1,15 @@
 """What the station asks of a store."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from samrm_bs.config import StoreSettings
-from samrm_bs.stores.errors import FetchError
+from samrm_bs.stores.errors import FetchError, NotOnline
 from samrm_bs.stores.hints import Hints
+from samrm_bs.stores.meter import Meter
 from samrm_bs.stores.outage import Outage
 from samrm_bs.stores.recalls import Recalls
 
@@ -18,6 +21,7 @@ class Request:
     volume: str | None
     position: int
     priority: str = ""  # as `Store.priority` gave it
+    meter: Meter | None = None  # if a broker limits the rate
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,7 @@ class Store:
     """Its calls raise FetchError for one file's trouble, and StoreDown for the whole store's."""
 
     Settings: ClassVar[type[StoreSettings]]
+    uses_meter: ClassVar[bool] = False  # if not, each file is paid for whole, before `copy` is called
     inspects_volumes: ClassVar[bool] = False  # if so, `inspect` is worth asking even when size and checksum are known
 
     def __init__(self, settings: StoreSettings) -> None:
@@ -44,6 +49,10 @@ class Store:
     def locate(self, source: str) -> tuple[str, int] | None:
         """Return the file's volume and position, if they are known. Runs in a thread."""
         return self._hints.place(source) if self._hints else None
+
+    def true_size(self, source: str, shown_size: int) -> int:
+        """Return the size of a file for which a mounted root shows this one. Runs in a thread."""
+        return shown_size
 
     async def inspect(self, sources: Sequence[str]) -> dict[str, Facts | FetchError]:
         """Ask a store whose root is a URL about these files."""
@@ -71,12 +80,26 @@ class Store:
 
     async def fetch(self, request: Request, copy: Callable[[Request], Awaitable[None]] | None = None) -> None:
         """What the station calls. A file that has no `dest` stays pinned until `release`."""
-        await self.recall(request)
-        if request.dest is not None:
+        if request.dest is None:
+            await self.recall(request)
+            return
+        try:
+            await self._recall_and_copy(request, copy or self.copy)
+        finally:
+            await self.release(request.source)
+
+    async def _recall_and_copy(self, request: Request, copy: Callable[[Request], Awaitable[None]]) -> None:
+        first_miss = None
+        while True:
+            await self.recall(request)
             try:
-                await (copy or self.copy)(request)
-            finally:
-                await self.release(request.source)
+                return await copy(request)
+            except NotOnline:
+                first_miss = first_miss or time.monotonic()
+                missed_for = time.monotonic() - first_miss
+                if self.recalls is None or missed_for > self.recalls.deadline:
+                    raise
+            await asyncio.sleep(missed_for / 2)
 
     def keep(self, source: str) -> None:
         """Go on pinning a file that was brought online in place before the station's restart."""

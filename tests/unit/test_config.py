@@ -19,12 +19,12 @@ CACHE = '[cache]\npath = "c"\nsize = "1GB"\n'
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("[stations]", "unknown key 'stations' at the top; the nearest valid one is 'station'"),
+        ("[staton]", "unknown key 'staton' at the top; the nearest valid one is 'station'"),
         ('[station]\nstatedir = "x"', "unknown key 'statedir' in [station]; the nearest valid one is 'state_dir'"),
         (CACHE + '[stores.t]\nkind = "command"\nfecth = []', "'fecth' in [stores.t]; the nearest valid one is 'fetch'"),
         (CACHE + '[stores.t]\nkind = "command"\nroot = "t"\nfetch = ["dmget", "{source}"]', "must name {dest}"),
         (CACHE + '[stores.t]\nkind = "emulated"\nroot = "."', "cache lies inside the root"),
-        (CACHE + '[stores.t]\nkind = "floppy"', "installed are: command, emulated"),
+        (CACHE + '[stores.t]\nkind = "floppy"', "installed are: command, copy, emulated"),
         ('[stores.t]\nkind = "emulated"\nroot = "t"', "needs a [cache]"),
         ('[cache]\nsize = "lots"', "'lots' is not a size"),
         ('[batch]\nadapter = "slurm"', "needs a name"),
