@@ -4,6 +4,8 @@ import os
 import re
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from samrm_bs import urls, wire
 from samrm_bs.client.describing import inventory
 from samrm_bs.client.station import StationClient
@@ -49,7 +51,17 @@ def dataset_units(
 ) -> list[ListedUnit]:
     if os.path.lexists(dataset) or is_pattern(dataset):
         return reader.units(dataset, only)
-    return [unit for unit in _defined(dataset, station) if only is None or unit.index in only]
+    units = [unit for unit in _defined(dataset, station) if only is None or unit.index in only]
+    for unit in units:
+        unit.files = list(map(_still_there, unit.files))
+    return units
+
+
+def _still_there(file: ListedFile) -> ListedFile:
+    """A replica on ordinary disk may have gone since the name was defined."""
+    while file.source is None and file.replicas and not os.access(file.path, os.R_OK):
+        file = replace(file.replicas[0], replicas=file.replicas[1:])
+    return file
 
 
 def _on_disk(units: list[ListedUnit], station: StationClient, notices: list[str]) -> list[ListedUnit]:
@@ -98,7 +110,7 @@ def gather_shared(request: Request, config: Config) -> tuple[list[ListedFile], l
 
 
 def _with_replicas(files: list[ListedFile]) -> list[ListedFile]:
-    return [*files, *(replica for file in files for replica in file.replicas)]
+    return [*files, *(replica for file in files if file.source for replica in file.replicas)]
 
 
 def uses_copies(files: list[ListedFile], config: Config) -> bool:

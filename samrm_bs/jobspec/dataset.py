@@ -69,19 +69,24 @@ class DatasetReader:
     def _with_replicas(self, rows: list[Row]) -> tuple[str, ListedFile]:
         """Catalogues list replicas all over the world, so those that cannot be reached from here are passed over."""
         checksum = next((row.checksum for row in rows if row.checksum), None)
-        usable, errors = {}, []
+        usable, errors, sizes = {}, [], {row.size for row in rows if row.size is not None}
         for row in rows:
             try:
                 identity, file = self._listed(row._replace(checksum=row.checksum or checksum))
             except SamError as error:
                 errors.append(error)
                 continue
-            if file.source is None:
-                return identity, file  # nothing is cheaper than ordinary disk
-            usable[identity] = file
+            if file.source is None and sizes - {file.size}:
+                errors.append(
+                    SamError(
+                        f"{shown(file.path)} has {file.size} bytes, but the dataset says {max(sizes - {file.size})}"
+                    )
+                )
+            else:
+                usable[identity] = file
         if not usable:
             raise SamError(f"no replica of {shown(rows[0].lfn)} can be used; the first: {errors[0]}")
-        (identity, first), *others = usable.items()
+        (identity, first), *others = sorted(usable.items(), key=lambda item: item[1].source is not None)
         first.replicas = tuple(file for _, file in others)[:MOST_REPLICAS]
         return identity, first
 

@@ -54,7 +54,8 @@ class Project:
     is_unattended: bool = False
     fruitless_jobs: int = 0
     jobs_failing_at_exit: int = 0
-    full_disks: int = 0  # runs that met one since the last success
+    full_disks: list[int] = field(default_factory=list)  # units whose runs met one since the last success
+    paused_it_alone: int | None = None  # such a unit is to blame if it meets one again
     look: asyncio.Task[None] | None = None  # at whether its files are still online
     looked_at: float = 0.0
     stand_in_trouble: str = ""  # why it is not submitted yet

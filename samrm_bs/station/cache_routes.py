@@ -35,7 +35,7 @@ class CacheRoutes:
             station, uid, asked.units, asked.shared, must_fit=bool(asked.prospect)
         )
         files = [*shared, *(file for unit in units for file in unit.files)]
-        await census.ask_about(files)
+        await asyncio.gather(census.ask_about(files), station.drop_purged(files))
 
         def count() -> Inventory:
             on_disk = [unit.index for unit in units if all(map(census.needs_no_tape, unit.files))]

@@ -12,6 +12,7 @@ from samrm_bs.station.records import FileRecord
 from samrm_bs.stores.base import Store
 from samrm_bs.stores.errors import FetchError, StoreDown
 
+PATIENCE, PATIENCE_FOR_EACH_FILE = 10.0, 0.005
 log = logging.getLogger(__name__)
 
 
@@ -23,23 +24,32 @@ class Census:
         self._cache = cache
         self._online: dict[str, bool] = {}
 
-    async def ask_about(self, files: Iterable[FileRecord]) -> None:
+    async def ask_about(self, files: Iterable[FileRecord], in_a_hurry: bool = False) -> None:
         sources = defaultdict(list)
         for file in files:
             if file.store:
                 sources[file.store].append(file.source)
-        await asyncio.gather(*(self._ask(store, some) for store, some in sources.items()))
+        await asyncio.gather(*(self._ask(store, some, in_a_hurry) for store, some in sources.items()))
 
-    async def _ask(self, store: str, sources: list[str]) -> None:
+    async def _ask(self, store: str, sources: list[str], in_a_hurry: bool) -> None:
         try:
-            self._online.update(await self._stores[store].online(sources))
-        except (FetchError, StoreDown) as error:
-            log.warning("the store %s does not tell which files are on disk: %s", store, error)
-            self.troubles[store] = str(error)
+            async with asyncio.timeout(PATIENCE + PATIENCE_FOR_EACH_FILE * len(sources) if in_a_hurry else None):
+                self._online.update(await self._stores[store].online(sources))
+        except (FetchError, StoreDown, TimeoutError) as error:
+            self.troubles[store] = str(error) or "it does not answer"
+            log.warning("the store %s does not tell which files are on disk: %s", store, self.troubles[store])
+
+    def purged(self, files: Iterable[FileRecord]) -> list[str]:
+        """Return the keys of copies that have vanished. It blocks."""
+        keys = (key for file in files if file.store for key in self._present_keys(file))
+        return [key for key in keys if (copy := self._copies.known.get(key)) and not self._copies.is_intact(copy)]
+
+    def _present_keys(self, file: FileRecord) -> list[str]:
+        held = (self._cache.files.get(key) for key in self._copies.keys_of(file))
+        return [copy.key for copy in held if copy and copy.state is FileState.PRESENT]
 
     def is_cached(self, file: FileRecord) -> bool:
-        held = (self._cache.files.get(key) for key in self._copies.keys_of(file))
-        return any(copy and copy.state is FileState.PRESENT for copy in held)
+        return bool(self._present_keys(file))
 
     def is_offline(self, file: FileRecord) -> bool:
         """Whether its store has said so."""

@@ -47,9 +47,9 @@ class Copies:
     def adopt(self, files: list[FileRecord]) -> None:
         """Take up keys that were given before a restart."""
         for file in files:
-            if file.store and (file.key not in self.known or file.checksum):
-                brought_for = self.known.get(file.key, file).brought_for
-                self.known[file.key] = replace(file, replicas=(), brought_for=brought_for)
+            if file.store:
+                known = self.known.setdefault(file.key, replace(file, replicas=()))
+                known.checksum = known.checksum or file.checksum
 
     def keys_of(self, file: FileRecord) -> list[str]:
         """Return the keys that a project would share, without binding any."""
@@ -65,7 +65,8 @@ class Copies:
     def _fits(self, key: str, file: FileRecord) -> bool:
         other = self.known.get(key, file)
         is_same = (other.source, other.size, other.stamp) == (file.source, file.size, file.stamp)
-        return is_same and file.checksum in (None, other.checksum)
+        # Another user's checksum may be wrong, and would then fail this file too.
+        return is_same and (file.checksum == other.checksum or (file.checksum is None and other.is_verified))
 
     def is_copied(self, file: FileRecord) -> bool:
         return file.store is not None and not self._config.stores[file.store].in_place
@@ -111,6 +112,7 @@ class Copies:
             os.chmod(path, mode)  # others may pass through, but not list the names
 
     def record(self, file: FileRecord, present: bool) -> None:
+        file.is_verified |= present
         self._ledger.put("copies", (os.fsencode(file.key),), CopyRecord(file, present, not self.is_copied(file)))
 
     def erase_record(self, key: str) -> None:

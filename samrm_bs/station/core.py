@@ -18,6 +18,7 @@ from samrm_bs.station.copies import facts_of
 from samrm_bs.station.gates import GateKeeper
 from samrm_bs.station.ledger import Ledger
 from samrm_bs.station.lookout import Lookout
+from samrm_bs.station.records import FileRecord
 from samrm_bs.station.replicas import Replicas
 from samrm_bs.station.staging import Stager
 from samrm_bs.stores.base import Store
@@ -35,7 +36,7 @@ class Station:
         own_bytes = {name: config.capacity(name) for name, store in config.stores.items() if store.in_place}
         self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes))
         self.stager = Stager(self.stores, self.books, self._fetch_ended)
-        self.replicas = Replicas(self.books, self.policy, self.stager, self.settle)
+        self.replicas = Replicas(self.books, self.policy, self.stager, self.new_census, self.settle)
         self._lookout = Lookout(self.books, self.policy, self.new_census, self.settle)
         self.gates = {
             name: GateKeeper(self.books, name, self.settle)
@@ -49,6 +50,7 @@ class Station:
 
     def restore(self) -> None:
         books = self.books
+        room.leave_former_folder(books)
         on_disk = self.stager.take_stock()
         books.copies.adopt(on_disk)
         books.events += map(m.CopyFound, facts_of(on_disk))
@@ -59,6 +61,9 @@ class Station:
 
     def new_census(self) -> Census:
         return Census(self.stores, self.books.copies, self.policy.cache)
+
+    async def drop_purged(self, files: list[FileRecord]) -> None:
+        await self._lookout.drop_purged(files)
 
     def settle(self, decide: bool = False) -> None:
         """Follow a change of the books through to all its consequences. Call it before the next await."""
@@ -81,7 +86,8 @@ class Station:
                 self.stager.evict(books.copies.known[key])
                 events.insert(0, m.FileLost(key))
         books.lost.clear()
-        for action in self.policy.handle(time.monotonic(), events):
+        # Going on with another replica binds keys anew, so it must come after they are forgotten.
+        for action in sorted(self.policy.handle(time.monotonic(), events), key=lambda a: isinstance(a, m.Abandon)):
             self._carry_out(action)
         if not books.events:
             self._review_pins()
@@ -158,7 +164,7 @@ class Station:
         """Expire leases and pins, and write out changes that no request has waited for."""
         while True:
             await asyncio.sleep(min(1.0, self.config.station.lease / 4))
-            self.replicas.leave_stores_that_are_down()
+            self.replicas.review()
             self._review_pins()
             leases.expire(self.books)
             self.settle()

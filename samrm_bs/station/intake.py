@@ -37,6 +37,7 @@ async def pin(station: Station, uid: int, asked: Pinning) -> Project:
         Inspector(station.config, station.stores, uid).require_fit(files, is_whole=True)
     except TooLarge as error:
         raise SamError(f"{error}; choose a part with --first or --fraction") from None
+    await station.drop_purged(files)
     pins.require_allowed(station.books, uid, group, files)
     terms = Terms(max_jobs=1, attempts=1)
     jobless = Registration(
@@ -75,12 +76,9 @@ async def checked_files(
         beside = needs(station.config, shared)
         for unit in units:
             inspector.require_fit(unit.files, beside, is_whole)
-            for file in unit.files:
-                if file.replicas:
-                    file.replicas = tuple(filter(inspector.fits, file.replicas))
 
     units, shared = await asyncio.to_thread(describe)
-    await station.replicas.choose(units, station.new_census())
+    await station.replicas.choose(units, shared)
     if must_fit:
         await asyncio.to_thread(require_fit)
     return units, shared

@@ -2,6 +2,7 @@
 
 import re
 import time
+from itertools import islice
 
 from samrm_bs.errors import SamError
 from samrm_bs.policy import messages as m
@@ -75,10 +76,12 @@ def restore(books: Books, record: ProjectRecord) -> None:
     books.unsettled[project] = None
     if record.state in ("submitting", "refused"):
         return
+    moved = [unit for unit in units if record.has_replicas and _keep_to_configured_stores(books, unit)]
     for files in (record.shared, *(unit.files for unit in units)):
         if gone := {file.store for file in files} - {None, *books.config.stores}:
             raise SamError(f"project {record.name} still needs [stores.{gone.pop()}], which is not configured")
-        books.copies.adopt(files)
+        books.copies.adopt([file for file in files if file.key])
+    bind(books, project, moved)
     for unit in units:
         if unit.state != "pending" and unit.job is not None:
             job = project.jobs[unit.job]
@@ -87,6 +90,17 @@ def restore(books: Books, record: ProjectRecord) -> None:
     for job in project.jobs_in("running"):
         books.tell(m.JobStarted(job.record.id, record.id, holding=list(job.leased)))
     _pause_if_too_large(books, project)
+
+
+def _keep_to_configured_stores(books: Books, unit: UnitRecord) -> bool:
+    """Return whether the unit now needs other keys."""
+    has_moved = False
+    for place, file in enumerate(unit.files):
+        if file.replicas and (kept := [one for one in file.all_replicas() if one.store in books.config.stores]):
+            unit.files[place] = kept[0].leading(kept)
+            if kept[0] is not file:
+                kept[0].key, has_moved = "", True
+    return has_moved
 
 
 def activate(books: Books, project: Project) -> None:
@@ -171,9 +185,11 @@ def revise(
 def _pause_if_too_large(books: Books, project: Project) -> None:
     """The cache may have been made smaller since the project began."""
     config, shared = books.config, needs(books.config, project.record.shared)
+    if project.record.pin_s is not None:
+        shared = needs(config, (file for unit in list(project.units.values())[1:] for file in unit.files))
     if project.record.working_set + shared.total() <= min(map(config.capacity, config.stores), default=0):
         return
-    for unit in project.units.values():
+    for unit in islice(project.units.values(), None if project.record.pin_s is None else 1):
         for disk, need in (needs(config, unit.files) + shared).items():
             if need > (capacity := config.capacity(disk)):
                 now = f"{disk_name(disk)} now holds {format_size(capacity)}"

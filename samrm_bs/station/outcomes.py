@@ -35,7 +35,7 @@ def apply_results(books: Books, job: Job, results: list[Result]) -> None:
         elif result.outcome == "interrupted" or (result.outcome == "unreadable" and _restage_lost(books, job, unit)):
             _interrupted(project, unit, result.error)
             _pause_if_all_fail(books, project, unit)
-        elif unit.files and re.search(FULL_DISK, result.error):
+        elif unit.files and unit.index != project.paused_it_alone and re.search(FULL_DISK, result.error):
             job.failed_on_a_file = True
             _met_full_disk(books, project, unit, result.error)
         else:
@@ -46,7 +46,8 @@ def apply_results(books: Books, job: Job, results: list[Result]) -> None:
             unit.seconds = round(result.seconds, 4)
             project.record.proven = project.has_succeeded = True
             project.failing.clear()
-            project.fruitless_jobs = project.full_disks = 0
+            project.full_disks.clear()
+            project.fruitless_jobs = 0
         books.save_unit(project, unit)
         books.save_project(project)
         books.tell(
@@ -105,9 +106,11 @@ def finish_all(books: Books, project: Project) -> None:
 def _met_full_disk(books: Books, project: Project, unit: UnitRecord, error: str) -> None:
     """It costs no attempt. One full node pauses nothing, as long as runs succeed elsewhere."""
     unit.state, unit.error = "pending", error
-    project.full_disks += 1
-    if project.full_disks >= BAD_JOBS_TO_PAUSE:
-        project.full_disks = 0
+    project.full_disks.append(unit.index)
+    if len(project.full_disks) >= BAD_JOBS_TO_PAUSE:
+        if project.record.files_done and set(project.full_disks) == {unit.index}:
+            project.paused_it_alone = unit.index
+        project.full_disks.clear()
         line = next(line for line in error.splitlines() if re.search(FULL_DISK, line))
         lifecycle.pause(books, project, f"its runs find a disk or quota full: {line[-300:]}")
 
@@ -182,7 +185,7 @@ def _pause_if_all_fail(books: Books, project: Project, unit: UnitRecord) -> None
     # Failures are often quicker than successes, so many jobs need more of them as evidence.
     least = FAILURES_TO_PAUSE_LATER if project.has_succeeded else FAILURES_TO_PAUSE_AT_FIRST
     enough = max(least, 2 * project.most_jobs)
-    if len(project.failing) < enough or project.record.state != "running":
+    if len(project.failing) < enough or project.record.state != "running" or project.record.pin_s is not None:
         return
     untried = len(project.units) - sum(index in project.units for index in project.failing)
     if untried >= FAILURES_TO_PAUSE_AT_FIRST:

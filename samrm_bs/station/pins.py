@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 
 from samrm_bs.errors import Forbidden
 from samrm_bs.policy.engine import Policy
@@ -20,12 +19,11 @@ def require_allowed(books: Books, uid: int, group: str | None, files: list[FileR
         raise Forbidden(f"that is {format_size(asked.total())}, and the group {group} may hold {format_size(most)}")
     if uid in (0, os.getuid()):
         return
-    pinned: Counter[str | None] = Counter()
-    for project in books.projects.values():
-        if project.record.pin_s is not None and project.record.uid not in (0, os.getuid()):
-            pinned += needs(config, (file for unit in project.units.values() for file in unit.files))
+    pins = (project for project in books.pinning if project.record.uid not in (0, os.getuid()))
+    held = {file.source: file for project in pins for unit in project.units.values() for file in unit.files}
+    pinned, together = needs(config, held.values()), needs(config, (held | {f.source: f for f in files}).values())
     for disk, size in asked.items():
-        if pinned[disk] + size > (limit := config.capacity(disk) / 2):
+        if together[disk] > (limit := config.capacity(disk) / 2):
             raise Forbidden(
                 f"that is {format_size(size)}, and users together may pin {format_size(limit)} of {disk_name(disk)}, "
                 f"of which {format_size(pinned[disk])} is taken; choose a part with --first or --fraction"

@@ -24,6 +24,17 @@ class FileRecord(Struct, omit_defaults=True, gc=False):
     replicas: tuple["FileRecord", ...] = ()  # the same file elsewhere, the cheapest first
     has_failed: bool = False  # as one replica of several
     brought_for: int | None = None  # a copy's first user
+    is_verified: bool = False  # a copy has been found to have this checksum
+
+    def all_replicas(self) -> list["FileRecord"]:
+        return [self, *self.replicas]
+
+    def leading(self, replicas: list["FileRecord"]) -> "FileRecord":
+        """Make this the one of `replicas` that is read."""
+        for replica in replicas:
+            replica.replicas = ()
+        self.replicas = tuple(replica for replica in replicas if replica is not self)
+        return self
 
 
 class UnitRecord(Struct, omit_defaults=True, gc=False):
@@ -147,6 +158,7 @@ class StationRecord(Struct):
     projects: int = 0  # the last numbers given out
     jobs: int = 0
     measured: dict[str, float] = {}  # of the site, for replaying its load
+    cache_folder: str = ""
     speeds: dict[str, tuple[float, float]] = {}  # by store, for estimates
 
 

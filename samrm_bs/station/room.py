@@ -30,6 +30,19 @@ def give_size(config: Config) -> None:
             raise SamError(f"cannot use the cache folder {cause(error)}") from None
 
 
+def leave_former_folder(books: Books) -> None:
+    """When the cache's path has changed, nothing else would ever delete the old copies."""
+    former, root = books.station.cache_folder, books.copies.root
+    if (
+        former
+        and former != root
+        and not (os.path.exists(former) and os.path.exists(root) and os.path.samefile(former, root))
+    ):
+        shutil.rmtree(former, ignore_errors=True)
+    books.station.cache_folder = root
+    books.save_station()
+
+
 class Room:
     def __init__(self, books: Books, policy: Policy, stager: Stager, settle: Callable[[], None]) -> None:
         self._books = books

@@ -94,11 +94,11 @@ class Inspector:
                 errors.append(error)
         if not usable:
             raise errors[0]
-        first, *others = [file for file in usable if file.store] or usable[:1]
+        first, *others = usable
         for other in others:
             if other.size != first.size or _contradict(first.checksum, other.checksum):
                 raise SamError(f"{shown(first.path)} and its replica {shown(other.path)} differ in size or checksum")
-        first.replicas = tuple(others)
+        first.replicas = tuple(other for other in others if first.store and other.store)
         return first
 
     def _describe_one(self, listed: ListedFile) -> FileRecord:
@@ -171,9 +171,6 @@ class Inspector:
         is_told = isinstance(self._told.get(file.source), Facts) or (settings and self._is_mounted(settings.root))
         size, checksum = None if is_told else file.size, None if file.is_stores_checksum else file.checksum
         return ListedFile(file.path, file.source, size, file.volume, file.position, checksum)
-
-    def fits(self, file: FileRecord) -> bool:
-        return file.size <= self._config.capacity(file.store)
 
     def require_fit(
         self, files: list[FileRecord], shared: Counter[str | None] | None = None, is_whole: bool = False

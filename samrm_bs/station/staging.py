@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 
@@ -35,9 +35,10 @@ class Stager:
         self._ledger = books.ledger
         self._ended = ended
         self._tasks: set[asyncio.Task[None]] = set()
-        self._evictions: set[asyncio.Task[None]] = set()
+        self._evictions: dict[str | None, set[asyncio.Task[None]]] = defaultdict(set)  # by disk
         self._fetches: dict[str, dict[str, asyncio.Task[None]]] = {name: {} for name in stores}
-        self._in_order = asyncio.Lock()  # a later batch must not overtake one that waits for evictions
+        # A later batch must not overtake one that waits for evictions.
+        self._in_order: dict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._online: Counter[str] = Counter()  # versions of one source in place share its pin
 
     def take_stock(self) -> list[FileRecord]:
@@ -58,16 +59,21 @@ class Stager:
 
     def fetch(self, store: str, priorities: Mapping[str, str]) -> None:
         """`priorities` has the keys in reading order."""
-        self._start(self._fetch_all(store, priorities, set(self._evictions)))
+        self._start(self._fetch_all(store, priorities, set(self._evictions[self._disk_of(store)])))
 
     def evict(self, file: FileRecord, after: asyncio.Task[None] | None = None) -> None:
         task = self._start(self._evict(file, after))
-        self._evictions.add(task)
-        task.add_done_callback(self._evictions.discard)
+        evictions = self._evictions[self._disk_of(file.store or "")]
+        evictions.add(task)
+        task.add_done_callback(evictions.discard)
+
+    def _disk_of(self, store: str) -> str | None:
+        return store if store in self._stores and self._stores[store].settings.in_place else None
 
     async def evictions_done(self) -> None:
-        if self._evictions:
-            await asyncio.wait(self._evictions)
+        """Return when the cache's own disk is rid of what was evicted."""
+        if self._evictions[None]:
+            await asyncio.wait(self._evictions[None])
 
     def fetching(self, store: str) -> list[str]:
         return list(self._fetches[store])
@@ -86,7 +92,7 @@ class Stager:
         self.evict(file, after=task)
 
     async def close(self) -> None:
-        for task in self._tasks - self._evictions:
+        for task in self._tasks.difference(*self._evictions.values()):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(store.close() for store in self._stores.values()))
@@ -100,7 +106,7 @@ class Stager:
 
     async def _fetch_all(self, store: str, priorities: Mapping[str, str], evictions: set[asyncio.Task[None]]) -> None:
         files = [self._copies.known[key] for key in priorities]
-        async with self._in_order:
+        async with self._in_order[self._disk_of(store)]:
             if evictions:
                 await asyncio.wait(evictions)
             # Recorded first, so that a crash leaves no file that the ledger does not know.

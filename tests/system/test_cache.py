@@ -58,7 +58,7 @@ def test_a_pin_ends_by_itself_and_names_what_failed(lab):
 
 
 def test_a_cache_full_of_pins_still_serves_and_says_why_others_wait(lab):
-    """Case 17 of the known pitfalls: a full pool that froze."""
+    """Pitfall 17: a full pool froze."""
     paths = lab.files(4)
     paths[3].write_text("." * 3 * FILE_BYTES)
     lab.configure(cached_files=2).start()
@@ -75,7 +75,7 @@ def test_a_cache_full_of_pins_still_serves_and_says_why_others_wait(lab):
 
 
 def test_a_cleaner_beside_a_submission_loses_nothing(lab):
-    """Case 16: a cleaner that ran between entering the files and linking them to their request."""
+    """Pitfall 16: a cleaner ran between entering the files and linking them to their request."""
     paths = lab.files(40)
     lab.configure(cached_files=40).start()
     lab.samrm("prestage", "files.csv", "--for", 0, "--wait")
@@ -103,7 +103,8 @@ def test_users_see_evict_and_pin_only_their_part(lab):
     assert "f0000" not in nobody("cache", "list").stdout
     assert "no file of yours" in nobody("cache", "evict", "tape", code=1).stderr
     assert "users together may pin 5 kB" in nobody("prestage", "files.csv", code=1).stderr
-    nobody("cache", "pin", "--wait", "tape/V0/f0001")
+    for _ in range(2):
+        nobody("prestage", "--wait", "tape/V0/*[1-4]")
     assert "f0001" in nobody("cache", "list").stdout
 
 
@@ -193,3 +194,40 @@ def test_a_full_output_disk_pauses_and_costs_no_attempt(lab, silence):
         (out / "filler").unlink()
         lab.samrm("resume", paused["project"])
         assert lab.wait(paused["project"])["files"]["done"] == len(list(out.iterdir())) == 8
+
+
+def test_anothers_wrong_checksum_fails_nobody_else(lab):
+    (path,) = lab.files(1)
+    (lab / "wrong.csv").write_text(f"path,checksum\n{path},adler32:1\n")
+    lab.configure().start().submit("--hold", *EACH, dataset="wrong.csv")
+    lab.submit("--wait", *EACH)
+
+
+def test_a_prestage_brings_purged_copies_again(lab):
+    lab.files(2)
+    lab.configure().start().samrm("prestage", "files.csv", "--wait")
+    for copy in (lab / "cache").rglob("f0*"):
+        copy.unlink()
+    lab.samrm("prestage", "files.csv", "--wait")
+    assert len(list((lab / "cache").rglob("f0*"))) == 2
+
+
+def test_a_file_that_always_fills_the_disk_fails_in_the_end(lab):
+    lab.files(3, "disk")
+    code = 'case "$SAM_FILE" in *2) echo "No space left on device" >&2; exit 1;; esac'
+    paused = lab.submit("--jobs", 1, "--wait", "--each", "--", "sh", "-c", code, code=1)
+    lab.samrm("resume", paused["project"])
+    assert lab.wait(paused["project"], code=1)["files"]["failed"] == 1
+
+
+def test_a_lapsed_pin_is_seen_when_a_job_starts_and_modes_set_priorities(lab):
+    """Pitfall 13: a file leaves the store's disk while its job waits in the queue."""
+    (path,) = lab.files(1)
+    stage = lab / lab.script("stage", 'echo "$1" >> "$HOME/staged"; touch "$2.on"')
+    query = lab / lab.script("query", 'for f; do [ ! -e "$f.on" ] || echo "$f"; done')
+    commands = f'stage = ["{stage}", "{{priority}}", "{{sources}}"]\nquery = ["{query}", "{{sources}}"]'
+    lab.configure(store=f'kind = "command"\n{commands}', extra="[modes.online]\npriority = 7").start()
+    lab.samrm("prestage", "files.csv", "--for", 0, "--wait")
+    path.with_suffix(".on").unlink()
+    lab.submit("--mode", "online", "--attempts", 1, "--wait", "--each", "--", "test", "-e", "{}.on")
+    assert lab.lines("staged") == ["0", "1"]

@@ -7,6 +7,7 @@ from tests.system.lab import PROCESS, until
 EACH = ["--attempts", 1, "--each", "--", "sh", "-c", PROCESS, "sh", "{}"]
 # Notes the store of each read. A file NAME.down takes a store down, and FILE.bad spoils a replica.
 FETCH = """[ -e "$0.$1.down" ] && exit 75
+[ -e "$2.stalled" ] && sleep 1000
 [ -e "$2.bad" ] && { echo "unreadable tape" >&2; exit 1; }
 echo "$1 ${2##*/}" >> "$HOME/read"; cp "$2" "$3"
 """
@@ -58,3 +59,37 @@ def test_ordinary_disk_wins_and_replicas_that_differ_are_refused(site):
     (site / "dear/V0/f0000").write_text("other")
     (site / "two.csv").write_text("lfn,path\na,cheap/V0/f0000\na,dear/V0/f0000\n")
     assert "differ in size" in site.run("sam-submit", "--dataset", "two.csv", *EACH, code=1).stderr
+
+
+def test_a_unit_goes_on_when_one_of_its_files_has_another_replica(site):
+    (site / "cheap/V0/f0000.bad").touch()
+    (site / "unit.csv").write_text("lfn,path\na,cheap/V0/f0000\na,dear/V0/f0000\nb,cheap/V0/f0001\n")
+    assert site.submit("--wait", "--whole", "--", "true", dataset="unit.csv")["files"]["done"] == 2
+
+
+def test_a_bad_or_vanished_replica_on_ordinary_disk_is_passed_over(site):
+    short, gone = site.files(2, "disk")
+    short.write_text("f0000\n")
+    rows = f"a,{short},1000\na,cheap/V0/f0000,1000\nb,{gone},\nb,cheap/V0/f0001,\n"
+    (site / "two.csv").write_text(f"lfn,path,size\n{rows}")
+    site.run("samrm", "dataset", "define", "named", "two.csv")
+    gone.unlink()
+    site.submit("--wait", *EACH, dataset="named")
+    assert stores_read(site) == ["cheap", "cheap"]
+
+
+def test_a_stalled_recall_does_not_block_a_replica_that_is_cached_meanwhile(site):
+    """Pitfall 15."""
+    (site / "cheap/V0/f0000.stalled").touch()
+    project = site.submit("--first", 1, *EACH)["project"]
+    site.run("samrm", "cache", "pin", "dear/V0/f0000", "--wait")
+    site.wait(project)
+
+
+def test_a_store_can_be_taken_out_of_the_file_while_other_replicas_remain(site):
+    project = site.submit("--hold", *EACH)["project"]
+    site.kill_station()
+    (site / "station.toml").write_text((site / "station.toml").read_text().partition("[stores.cheap]")[0])
+    site.start().samrm("resume", project)
+    site.wait(project)
+    assert stores_read(site) == ["dear"] * 6
