@@ -11,7 +11,7 @@ from samrm_bs.errors import StationDown
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import FileState
-from samrm_bs.station import charging, estimate, leases, lifecycle, outcomes, pins, recording, room, supply
+from samrm_bs.station import charging, estimate, leases, lifecycle, outcomes, pins, recording, restoring, room, supply
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.census import Census
 from samrm_bs.station.copies import facts_of
@@ -56,7 +56,7 @@ class Station:
         books.events += map(m.CopyFound, facts_of(on_disk))
         for record in list(books.records.values()):
             if not record.is_over:
-                lifecycle.restore(books, record)
+                restoring.restore(books, record)
         self.settle()
 
     def new_census(self) -> Census:

@@ -4,14 +4,13 @@ import re
 import time
 from itertools import islice
 
-from samrm_bs.errors import SamError
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Registration, Revision
 from samrm_bs.quantities import format_size
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.charging import owner_of
 from samrm_bs.station.copies import facts_of
-from samrm_bs.station.records import FileRecord, JobRecord, ProjectRecord, ProjectState, UnitRecord
+from samrm_bs.station.records import FileRecord, ProjectRecord, ProjectState, UnitRecord
 from samrm_bs.station.sources import cache_need, disk_name, needs
 
 _HELD = "it was submitted with a hold"
@@ -61,48 +60,6 @@ def register(books: Books, uid: int, asked: Registration, units: list[UnitRecord
     return project
 
 
-def restore(books: Books, record: ProjectRecord) -> None:
-    """Take up a project that was live when the station stopped."""
-    section = books.config.batch.get(record.batch)
-    if record.gate and not (section and section.model == "ii"):
-        raise SamError(
-            f"project {record.name} holds a gate, so [batch.{record.batch}] must stay model ii until it ends"
-        )
-    units = books.ledger.load("units", UnitRecord, "project = ? AND state NOT IN ('done', 'failed')", record.id)
-    project = books.projects[record.id] = Project(record, {unit.index: unit for unit in units})
-    project.has_succeeded = record.proven
-    for job_record in books.ledger.load("jobs", JobRecord, "project = ? AND state != 'ended'", record.id):
-        books.add_job(project, job_record)
-    books.unsettled[project] = None
-    if record.state in ("submitting", "refused"):
-        return
-    moved = [unit for unit in units if record.has_replicas and _keep_to_configured_stores(books, unit)]
-    for files in (record.shared, *(unit.files for unit in units)):
-        if gone := {file.store for file in files} - {None, *books.config.stores}:
-            raise SamError(f"project {record.name} still needs [stores.{gone.pop()}], which is not configured")
-        books.copies.adopt([file for file in files if file.key])
-    bind(books, project, moved)
-    for unit in units:
-        if unit.state != "pending" and unit.job is not None:
-            job = project.jobs[unit.job]
-            (job.leased if unit.state == "leased" else job.finished)[unit.index] = unit
-    _show_to_policy(books, project, [unit for unit in units if unit.state != "finished"])
-    for job in project.jobs_in("running"):
-        books.tell(m.JobStarted(job.record.id, record.id, holding=list(job.leased)))
-    _pause_if_too_large(books, project)
-
-
-def _keep_to_configured_stores(books: Books, unit: UnitRecord) -> bool:
-    """Return whether the unit now needs other keys."""
-    has_moved = False
-    for place, file in enumerate(unit.files):
-        if file.replicas and (kept := [one for one in file.all_replicas() if one.store in books.config.stores]):
-            unit.files[place] = kept[0].leading(kept)
-            if kept[0] is not file:
-                kept[0].key, has_moved = "", True
-    return has_moved
-
-
 def activate(books: Books, project: Project) -> None:
     if project.record.starts_paused:
         _set_state(books, project, "paused", _HELD)
@@ -110,7 +67,7 @@ def activate(books: Books, project: Project) -> None:
         _set_state(books, project, "running")
     books.copies.bind(project.record.shared)
     bind(books, project, list(project.units.values()))
-    _show_to_policy(books, project, list(project.units.values()))
+    show_to_policy(books, project, list(project.units.values()))
 
 
 def lift_hold(books: Books, project: Project) -> None:
@@ -176,13 +133,13 @@ def revise(
     if is_over:
         record.shared, record.proven = shared, False
         books.copies.bind(shared)
-        _show_to_policy(books, project, units)
+        show_to_policy(books, project, units)
     else:
         offer(books, project, units)
-    _pause_if_too_large(books, project)
+    pause_if_too_large(books, project)
 
 
-def _pause_if_too_large(books: Books, project: Project) -> None:
+def pause_if_too_large(books: Books, project: Project) -> None:
     """The cache may have been made smaller since the project began."""
     config, shared = books.config, needs(books.config, project.record.shared)
     if project.record.pin_s is not None:
@@ -238,7 +195,7 @@ def bind(books: Books, project: Project, units: list[UnitRecord]) -> None:
             books.save_unit(project, unit)
 
 
-def _show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> None:
+def show_to_policy(books: Books, project: Project, units: list[UnitRecord]) -> None:
     record = project.record
     project.in_policy = True
     shared, owner = facts_of(record.shared), owner_of(books.config, record)

@@ -5,10 +5,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from samrm_bs.stores.errors import FetchError
 from samrm_bs.transfer.letters import Order, Orders
 
 # Of files with no volume, a job gets enough ahead not to wait for letters, and no more, since others may be faster.
 FILES_AHEAD, BYTES_AHEAD = 512, 64 << 20
+MOST_JOBS_LOST = 10
 
 
 @dataclass(eq=False, slots=True)
@@ -16,6 +18,7 @@ class Ticket:
     order: Order
     done: asyncio.Future[None]
     load: "Load | None" = None
+    jobs_lost: int = 0  # while it was the oldest that they had
 
 
 @dataclass(eq=False)
@@ -24,6 +27,13 @@ class Load:
 
     tickets: dict[str, Ticket] = field(default_factory=dict)
     unsent: Orders = field(default_factory=Orders)
+
+    def note_loss(self) -> None:
+        """A file that outlasts the jobs' time limit would otherwise begin again for ever."""
+        if oldest := next((ticket for ticket in self.tickets.values() if not ticket.done.done()), None):
+            oldest.jobs_lost += 1
+            if oldest.jobs_lost >= MOST_JOBS_LOST:
+                oldest.done.set_exception(FetchError(f"{MOST_JOBS_LOST} transfer jobs ended while they copied it"))
 
     def volumes(self) -> set[str]:
         return {ticket.order.volume for ticket in self.tickets.values() if ticket.order.volume is not None}

@@ -134,6 +134,8 @@ class Crew:
             self._served_at = time.monotonic()
         said = await asyncio.get_running_loop().run_in_executor(self._file_thread, self._submitter.cut_off, hand.tag)
         self._roster.remove(hand, said)
+        if isinstance(hand, Job) and not hand.outage:
+            hand.load.note_loss()
         self._backlog.take_back(hand.load)
 
     async def _substitute_if_starved(self) -> None:
