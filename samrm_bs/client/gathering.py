@@ -71,7 +71,17 @@ def dataset_units(
 ) -> list[ListedUnit]:
     if os.path.lexists(dataset) or is_pattern(dataset):
         return reader.units(dataset, only)
-    return [unit for unit in defined(dataset) if only is None or unit.index in only]
+    units = [unit for unit in defined(dataset) if only is None or unit.index in only]
+    for unit in units:
+        unit.files = list(map(_still_there, unit.files))
+    return units
+
+
+def _still_there(file: ListedFile) -> ListedFile:
+    """A replica on ordinary disk may have gone since the name was defined."""
+    while file.source is None and file.replicas and not os.access(file.path, os.R_OK):
+        file = replace(file.replicas[0], replicas=file.replicas[1:])
+    return file
 
 
 def within_stores(inputs: Inputs, config: Config, every: Config) -> Inputs:
@@ -127,7 +137,7 @@ def _shared(request: Request, config: Config) -> tuple[list[ListedFile], list[tu
 
 
 def _with_replicas(files: list[ListedFile]) -> list[ListedFile]:
-    return [*files, *(replica for file in files for replica in file.replicas)]
+    return [*files, *(replica for file in files if file.source for replica in file.replicas)]
 
 
 def uses_copies(files: list[ListedFile], config: Config) -> bool:

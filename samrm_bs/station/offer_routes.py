@@ -68,7 +68,7 @@ class OfferRoutes:
         station, census, prospect = self._station, self._station.new_census(), asked.prospect
         units, shared = await intake.checked_files(station, uid, asked.units, asked.shared, must_fit=bool(prospect))
         files = [*shared, *(file for unit in units for file in unit.files)]
-        await census.ask_about(files)
+        await asyncio.gather(census.ask_about(files), station.drop_purged(files))
 
         def count() -> Inventory:
             on_disk = [unit.index for unit in units if all(map(census.needs_no_tape, unit.files))]

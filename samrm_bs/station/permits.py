@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from samrm_bs.broker import messages as b
@@ -14,6 +14,7 @@ from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.shares import Shares
 from samrm_bs.station.books import Books
+from samrm_bs.stores.meter import Spend
 
 LEAST_PART = 0.05  # that is expected behind more urgent work, which will end some time
 TIME_ON_WANTS = 0.05
@@ -43,9 +44,9 @@ class Permits:
             if not self.uplink.wallet.tapes:
                 self.uplink.wake()
 
-    def pace(self, route: b.Route, owner: Owner) -> Callable[[int], Awaitable[None]] | None:
+    def pace(self, route: b.Route, owner: Owner) -> Spend | None:
         """Return what a transfer must await before it moves so many bytes."""
-        if self.uplink and b.links_of(route, self.uplink.wallet.limits):
+        if self.uplink and route and b.links_of(route, self.uplink.wallet.limits):
             return partial(self._spend, self.uplink, route, claimant_of(owner, self._policy.rules))
         return None
 

@@ -94,11 +94,11 @@ class Inspector:
                 errors.append(error)
         if not usable:
             raise errors[0]
-        first, *others = [file for file in usable if file.store] or usable[:1]
+        first, *others = usable
         for other in others:
             if other.size != first.size or _contradict(first.checksum, other.checksum):
                 raise SamError(f"{shown(first.path)} and its replica {shown(other.path)} differ in size or checksum")
-        first.replicas = tuple(others)
+        first.replicas = tuple(other for other in others if first.store and other.store)
         return first
 
     def _describe_one(self, listed: ListedFile) -> FileRecord:
@@ -172,9 +172,6 @@ class Inspector:
         size, checksum = None if is_told else file.size, None if file.is_stores_checksum else file.checksum
         return ListedFile(file.path, file.source, size, file.volume, file.position, checksum)
 
-    def fits(self, file: FileRecord) -> bool:
-        return file.size <= self._config.capacity(file.store)
-
     def require_fit(
         self, files: list[FileRecord], shared: Counter[str | None] | None = None, is_whole: bool = False
     ) -> None:
@@ -203,9 +200,10 @@ class Inspector:
             raise Forbidden(f"you may not read {shown(file.path)}")
         if not stat.S_ISREG(facts.st_mode):
             raise SamError(f"{shown(file.path)} is not a regular file")
-        if listed_size not in (None, facts.st_size):
-            raise SamError(f"{shown(file.path)} has {facts.st_size} bytes, but the dataset says {listed_size}")
-        file.size, file.stamp, file.public = facts.st_size, str(facts.st_mtime_ns), public and by_everyone
+        size = self._stores[file.store or ""].true_size(file.source, facts.st_size)
+        if listed_size not in (None, size):
+            raise SamError(f"{shown(file.path)} has {size} bytes, but the dataset says {listed_size}")
+        file.size, file.stamp, file.public = size, str(facts.st_mtime_ns), public and by_everyone
 
     def _describe_unmounted(self, file: FileRecord, store: str, listed_size: int | None) -> None:
         settings = self._config.stores[store]

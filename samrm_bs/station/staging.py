@@ -5,11 +5,11 @@ import logging
 import os
 import re
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from samrm_bs import checksums, urls
 from samrm_bs.errors import FULL_DISK, StationDown, cause, shown
@@ -35,9 +35,10 @@ class Stager:
         self._ledger = books.ledger
         self._ended = ended
         self._tasks: set[asyncio.Task[None]] = set()
-        self._evictions: set[asyncio.Task[None]] = set()
+        self._evictions: dict[str | None, set[asyncio.Task[None]]] = defaultdict(set)  # by disk
         self._fetches: dict[str, dict[str, asyncio.Task[None]]] = {name: {} for name in stores}
-        self._in_order = asyncio.Lock()  # a later batch must not overtake one that waits for evictions
+        # A later batch must not overtake one that waits for evictions.
+        self._in_order: dict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._online: Counter[str] = Counter()  # versions of one source in place share its pin
 
     def take_stock(self) -> list[FileRecord]:
@@ -56,18 +57,23 @@ class Stager:
                 self.evict(copy.file)
         return whole
 
-    def fetch(self, store: str, priorities: Mapping[str, str]) -> None:
-        """`priorities` has the keys in reading order."""
-        self._start(self._fetch_all(store, priorities, set(self._evictions)))
+    def fetch(self, store: str, requests: Mapping[str, Request]) -> None:
+        """`requests` are by key, in reading order."""
+        self._start(self._fetch_all(store, requests, set(self._evictions[self._disk_of(store)])))
 
     def evict(self, file: FileRecord, after: asyncio.Task[None] | None = None) -> None:
         task = self._start(self._evict(file, after))
-        self._evictions.add(task)
-        task.add_done_callback(self._evictions.discard)
+        evictions = self._evictions[self._disk_of(file.store or "")]
+        evictions.add(task)
+        task.add_done_callback(evictions.discard)
+
+    def _disk_of(self, store: str) -> str | None:
+        return store if store in self._stores and self._stores[store].settings.in_place else None
 
     async def evictions_done(self) -> None:
-        if self._evictions:
-            await asyncio.wait(self._evictions)
+        """Return when the cache's own disk is rid of what was evicted."""
+        if self._evictions[None]:
+            await asyncio.wait(self._evictions[None])
 
     def fetching(self, store: str) -> list[str]:
         return list(self._fetches[store])
@@ -86,7 +92,7 @@ class Stager:
         self.evict(file, after=task)
 
     async def close(self) -> None:
-        for task in self._tasks - self._evictions:
+        for task in self._tasks.difference(*self._evictions.values()):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(store.close() for store in self._stores.values()))
@@ -98,9 +104,9 @@ class Stager:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _fetch_all(self, store: str, priorities: Mapping[str, str], evictions: set[asyncio.Task[None]]) -> None:
-        files = [self._copies.known[key] for key in priorities]
-        async with self._in_order:
+    async def _fetch_all(self, store: str, requests: Mapping[str, Request], evictions: set[asyncio.Task[None]]) -> None:
+        files = [self._copies.known[key] for key in requests]
+        async with self._in_order[self._disk_of(store)]:
             if evictions:
                 await asyncio.wait(evictions)
             # Recorded first, so that a crash leaves no file that the ledger does not know.
@@ -110,13 +116,12 @@ class Stager:
             patiently = AsyncRetrying(retry=retry_if_exception_type(StationDown), wait=wait_exponential(max=30))
             await patiently(self._ledger.commit)
             for file in files:
-                request = Request(file.source, None, file.volume, file.position, priorities[file.key])
+                request = requests[file.key]
                 self._fetches[store][file.key] = self._start(self._fetch(self._stores[store], request, file))
 
     async def _fetch(self, store: Store, request: Request, file: FileRecord) -> None:
-        tries = AsyncRetrying(stop=stop_after_attempt(FETCH_TRIES), wait=wait_exponential(0.2), reraise=True)
         try:
-            await tries(self.disk.ride, partial(self._fetch_if_there_is_room, store, request, file))
+            await self._in_tries(partial(self._fetch_if_there_is_room, store, request, file))
         except Exception as error:  # a third party's store must not leave a file in limbo
             words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
             log.warning("%s could not be fetched: %s", shown(file.source), words)
@@ -127,6 +132,16 @@ class Stager:
             failure = None
         del self._fetches[file.store or ""][file.key]
         self._ended(file.key, failure)
+
+    async def _in_tries(self, fetch: Callable[[], Awaitable[None]]) -> None:
+        """A plain loop, since tenacity costs more for each call than copying a small file does."""
+        for failures in range(FETCH_TRIES - 1):
+            try:
+                await self.disk.ride(fetch)
+                return
+            except Exception:
+                await asyncio.sleep(0.2 * 2**failures)
+        await self.disk.ride(fetch)
 
     async def _fetch_if_there_is_room(self, store: Store, request: Request, file: FileRecord) -> None:
         try:

@@ -67,6 +67,7 @@ def station_status(station: Station, uid: int | None) -> dict[str, Any]:
     records = (r for r in station.books.records.values() if uid in (None, r.uid) and r.state != "refused")
     return {
         **spaces(station),
+        "broker": (uplink := station.permits.uplink) and {"name": uplink.name, "trouble": uplink.trouble},
         "stores": {name: store.counters() for name, store in station.stores.items()},
         "projects": [project_status(station, record) for record in records],
     }
@@ -134,7 +135,7 @@ def why(station: Station, record: ProjectRecord) -> list[str]:
 def _about_stores(station: Station, project: Project) -> list[str]:
     outages = {name: store.outage.cause for name, store in station.stores.items() if store.outage.cause}
     notes = {name: said for name in station.stores if (said := station.stager.delivery.notes(name))}
-    if not (outages or notes or station.stager.disk.cause):
+    if not (outages or notes or station.permits.uplink or station.stager.disk.cause):
         return []
     used = {file.store for unit in project.units.values() for file in unit.files} - {None}
     lines = [
@@ -143,6 +144,7 @@ def _about_stores(station: Station, project: Project) -> list[str]:
         if name in used
     ]
     lines += [note for name in notes if name in used for note in notes[name]]
+    lines += station.permits.notes(used)
     if used and station.stager.disk.cause:
         lines.append(f"No file is fetched until there is room in the cache's folder, {station.stager.disk.cause}")
     return lines

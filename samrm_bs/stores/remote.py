@@ -3,14 +3,18 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import ClassVar, TypeVar
 
 from samrm_bs import urls
 from samrm_bs.config import Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.stores.base import Request, Store
-from samrm_bs.stores.errors import FetchError, StoreDown
+from samrm_bs.stores.errors import FetchError, NotOnline, StoreDown
+from samrm_bs.stores.meter import Meter
 from samrm_bs.stores.recalls import RecallSettings
+
+T = TypeVar("T")
 
 
 class RemoteSettings(RecallSettings, kw_only=True):
@@ -35,14 +39,21 @@ class RemoteSettings(RecallSettings, kw_only=True):
 
 class RemoteStore(Store, ABC):
     settings: RemoteSettings
+    uses_meter = True
+    downloads_per_transfer = 1  # more if `download` has a queue of its own
 
     def __init__(self, settings: RemoteSettings) -> None:
         super().__init__(settings)
-        self._transfers = asyncio.Semaphore(settings.transfers)
+        self._transfers = asyncio.Semaphore(settings.transfers * self.downloads_per_transfer)
+        self._asking = asyncio.Lock()
         self._copies = 0
 
     @abstractmethod
-    async def download(self, source: str, dest: str) -> None: ...
+    async def download(self, source: str, dest: str, meter: Meter | None) -> None: ...
+
+    async def require_service(self) -> None:
+        """Raise StoreDown if the whole store is."""
+        await self.inspect([self.settings.root])
 
     async def recall(self, request: Request) -> None:
         await super().recall(request)
@@ -51,8 +62,8 @@ class RemoteStore(Store, ABC):
 
     async def copy(self, request: Request) -> None:
         async with self._transfers:
-            deadline = time.monotonic() + self.settings.deadline
-            await self.outage.ride(lambda: self._copy_by(deadline, request.source, request.dest or ""))
+            began = time.monotonic()
+            await self.outage.ride(lambda: self._copy(began, request))
         self._copies += 1
 
     async def _require(self, source: str) -> None:
@@ -61,15 +72,44 @@ class RemoteStore(Store, ABC):
         if isinstance(error := found[source], FetchError):
             raise error
 
-    async def _copy_by(self, deadline: float, source: str, dest: str) -> None:
+    async def _copy(self, began: float, request: Request) -> None:
         """Until the deadline a broken copy is an outage, since a server may answer while its pools are down."""
+        if request.meter:
+            await request.meter.begin()
         try:
-            await self.download(source, dest)
+            await self.download(request.source, request.dest or "", request.meter)
         except StoreDown as error:
-            if time.monotonic() < deadline:
+            spent = time.monotonic() - began
+            patience = self.settings.poll if self.recalls else self.settings.deadline
+            if spent < patience and not await self._is_said_to_be_offline(request.source):
                 raise
-            await self.inspect([self.settings.root])  # raises if the whole store is down
-            raise FetchError(str(error)) from None
+            await self.require_service()
+            raise (NotOnline if self.recalls else FetchError)(str(error)) from None
+
+    async def _is_said_to_be_offline(self, source: str) -> bool:
+        async with self._asking:  # when a server goes, all copies break at once, and one question shows it
+            return bool(self.recalls) and not self.outage.cause and (await self.online([source])).get(source) is False
 
     def counters(self) -> dict[str, int]:
         return {"reads": self._copies} | super().counters()
+
+
+async def for_each(names: Iterable[str], ask: Callable[[str], Awaitable[T]], at_once: int) -> dict[str, T | FetchError]:
+    """Ask about files one by one, several at a time. Any other error than a file's own ends them all."""
+    found: dict[str, T | FetchError] = {}
+    waiting = iter(names)
+
+    async def go_on() -> None:
+        for name in waiting:
+            try:
+                found[name] = await ask(name)
+            except FetchError as error:
+                found[name] = error
+
+    askers = [asyncio.create_task(go_on()) for _ in range(at_once)]
+    try:
+        await asyncio.gather(*askers)
+    finally:
+        for asker in askers:
+            asker.cancel()
+    return found
