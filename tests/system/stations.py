@@ -14,11 +14,19 @@ class Site:
         lab.env["SAMRM_CONFIG"] = str(lab / "site.toml")
 
     def add(
-        self, name, rules="", cache=100 * FILE_BYTES, root="tape", batch='adapter = "local"', extra="", speedup=500
+        self,
+        name,
+        rules="",
+        cache=100 * FILE_BYTES,
+        root="tape",
+        batch='adapter = "local"',
+        extra="",
+        speedup=500,
+        own="",
     ):
         (self.lab / name).mkdir()
         (self.lab / name / "station.toml").write_text(
-            f'[station]\nstate_dir = "state"\n[batch.farm]\n{batch}\npoll = "0.5s"\n'
+            f'[station]\nstate_dir = "state"\n{own}\n[batch.farm]\n{batch}\npoll = "0.5s"\n'
             f'[cache]\npath = "cache"\nsize = {cache}\n'
             f'[stores.tape]\nkind = "emulated"\nroot = "../{root}"\nspeedup = {speedup}\n{extra}\n'
         )

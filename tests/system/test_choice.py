@@ -151,6 +151,17 @@ def test_forecasts_are_corrected_also_after_a_restart(site, lab):
     assert forecast["queue_s"] > 0 and "comparing 1 earlier" in forecast["caveats"][-1]
 
 
+def test_a_station_behind_a_brokers_slow_link_comes_last(site, lab):
+    lab.files(400)
+    (lab / "broker.toml").write_text('[broker]\nstate_dir = "broker"\n[resources.wan]\nrate = "1kB/s"\n')
+    broker = lab.spawn("samrm", "broker", "run", "--config", "broker.toml", stderr=subprocess.DEVNULL)
+    site.add("far", own=f'broker = "{lab / "broker"}"', extra='uses = ["wan"]').add("near").start()
+    until(lambda: ranking(lab)["far"]["forecast"]["reading_s"] == 400)
+    assert list(ranking(lab)) == ["near", "far"]
+    broker.terminate()
+    broker.wait()
+
+
 def test_a_personal_file_may_list_its_own_station_beside_the_sites(site, lab):
     lab.files(2, "disk")
     site.add("north").start()
