@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import bulk, latency, other_workloads, policy, scale, small_files, stores, tape, truth, web
+from benchmarks import bulk, choice, latency, other_workloads, policy, scale, small_files, stores, tape, truth, web
 
 BENCHMARKS = {
     "tape": tape.run,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "other-workloads": other_workloads.run,
     "tail": policy.tail,
     "growth": policy.growth,
+    "choice": choice.run,
     "truth": truth.run,
 }
 

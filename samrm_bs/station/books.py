@@ -13,6 +13,7 @@ from samrm_bs.errors import Forbidden, NotFound, shown
 from samrm_bs.policy.messages import Event
 from samrm_bs.station.copies import Copies
 from samrm_bs.station.ledger import Ledger
+from samrm_bs.station.quotes import Quotes
 from samrm_bs.station.records import JobRecord, ProjectRecord, StationRecord, UnitRecord
 from samrm_bs.station.signals import Signal
 
@@ -90,6 +91,7 @@ class Books:
         self.jobs: dict[int, Job] = {}
         self.agents: dict[int, AgentLink] = defaultdict(AgentLink)
         self.refusals: dict[str, tuple[int, str]] = {}  # by project name: its user, and the cause
+        self.quotes = Quotes()
         self.events: list[Event] = []
         self.lost: set[str] = set()  # keys whose copies were found to be gone
         self.leaking_gates: set[str] = set()  # batch systems that start jobs behind shut gates

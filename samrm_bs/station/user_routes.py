@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -140,6 +141,8 @@ class UserRoutes:
         if not re.fullmatch(DATASET_NAME, name):
             raise SamError(f"a dataset's name may hold only letters, digits and _.-, not {shown(name)}")
         units = (await body(request, DatasetDefinition)).units
-        record = DatasetRecord(name, sum(len(unit.files) for unit in units), units)
+        record = DatasetRecord(
+            name=name, files=sum(len(unit.files) for unit in units), defined=time.time(), units=units
+        )
         self._books.ledger.put("datasets", (uid, name), record)
-        return reply(DatasetSummary(name, record.files))
+        return reply(DatasetSummary(name=name, files=record.files, defined=record.defined))
