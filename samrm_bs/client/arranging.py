@@ -25,7 +25,7 @@ class Arrangement(NamedTuple):
     shares_logs: bool
 
 
-def arrange(request: Request, abilities: Abilities, context: Context) -> Arrangement:
+def arrange(request: Request, abilities: Abilities, context: Context, is_one_of_several: bool = False) -> Arrangement:
     """In its own dialect the batch system does all that it can. Otherwise the wrapper does everything."""
     spec, around = request.spec, _surroundings(request, context)
     full: dict[str, Any] = dict(around.launch)
@@ -35,11 +35,14 @@ def arrange(request: Request, abilities: Abilities, context: Context) -> Arrange
             full["stdout"] = re.sub("/slurm-(?=[^/]*$)", "/samrm-", full["stdout"])
     logs = [log for log in (full.get("stdout"), full.get("stderr")) if log]
     shares_logs = any("{job" not in log and log != os.devnull for log in logs)
+    # Another station's cluster may give out the same id, and its log must not be erased.
+    ids_repeat = is_one_of_several and any("{job" in log for log in logs)
+    full |= {"append": True} if ids_repeat else {}
     is_own_dialect = abilities.dialect == spec.dialect and request.written is None
     is_native = (is_own_dialect and not around.needs_wrapper) or bool(spec.own_lines)
     wanted = ["interpreter", "command", *(() if is_native else ("directory", "variables", "login_shell"))]
     fails_logs = abilities.spools_logs or (shares_logs and not abilities.appends_logs)
-    if not is_native or request.kind == "array" or fails_logs:
+    if not is_native or request.kind == "array" or fails_logs or ids_repeat:
         wanted += _STREAMS
     launch = {key: full[key] for key in wanted if key in full}
     if spec.directory is None and (request.program.script is None or request.kind == "each"):

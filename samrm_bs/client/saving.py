@@ -30,7 +30,7 @@ def save_revision(
 ) -> None:
     """Complete the recipe, and write it with all that the wrapper needs."""
     request, options, folder = recipe.request, recipe.request.options, spool.revision(revision)
-    arranged = arranging.arrange(request, abilities, recipe.context)
+    arranged = arranging.arrange(request, abilities, recipe.context, is_one_of_several=station is not None)
     arranging.make_log_folders(arranged.logs)
     os.makedirs(folder, 0o700, exist_ok=True)
     if script := request.program.script:

@@ -11,7 +11,7 @@ from samrm_bs.errors import StationDown
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import FileState
-from samrm_bs.station import charging, estimate, leases, lifecycle, outcomes, pins, recording, restoring, room, supply
+from samrm_bs.station import charging, experience, leases, lifecycle, outcomes, pins, recording, restoring, room, supply
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.census import Census
 from samrm_bs.station.copies import facts_of
@@ -107,7 +107,7 @@ class Station:
     def _settle_project(self, project: Project) -> None:
         keeper = self.gates.get(project.record.batch)
         if project.record.state == "ending":
-            estimate.note_speeds(self.books, self.policy)
+            experience.note(self.books, self.policy)
             recording.note_measurements(self.books, self.policy)
         lifecycle.end_if_due(self.books, project)
         if project.record.id in self.books.projects:

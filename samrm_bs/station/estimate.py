@@ -17,8 +17,6 @@ from samrm_bs.station.load import Load, loads, reading
 from samrm_bs.station.quotes import Quote
 from samrm_bs.station.records import Expectation, FileRecord, Reading
 
-note_speeds = experience.note
-
 
 class Allowance(NamedTuple):
     """What a broker would leave one mode and group for reading from a store. None is no limit."""

@@ -180,7 +180,13 @@ def test_real_slurm_refuses_a_job_and_the_next_station_takes_it(slurm_lab):
     lab.files(2)
     with contextlib.closing(Site(lab)) as site:
         site.add("farm", batch=lab.cluster.section).add("here").start()
-        assert lab.submit("--wait", *EACH)["station"] == "farm"
+        last = int(lab.run("sbatch", "--parsable", "--hold", "--wrap", "true").stdout)
+        logs = [lab / f"slurm-{number}.out" for number in range(last + 1, last + 20)]
+        for log in logs:
+            log.write_text("another cluster's\n")
+        assert lab.submit("--wait", "--each", "--", "echo", "ours")["station"] == "farm"
+        assert all(log.read_text().startswith("another cluster's") for log in logs)
+        assert "".join(log.read_text() for log in logs).count("ours") == 2
         ran = lab.run("sam-submit", "--dataset", "files.csv", "--partition=none", "--wait", *EACH)
         assert "@here" in ran.stdout and "farm was passed over" in ran.stderr and "partition" in ran.stderr
         assert removed(ranking(lab, "--parsable")) == {"farm": None, "here": "job ids"}
