@@ -62,6 +62,7 @@ class EmulatedStore(Store):
 
     def __init__(self, settings: EmulatedSettings) -> None:
         super().__init__(settings)
+        self.watch: Callable[[str, str], None] = lambda event, volume: None  # is told "busy", "mount" and "idle"
         self._drives = [_Drive() for _ in range(settings.drives)]  # the longest idle first
         self._queues: dict[str, list[_Waiting]] = {}
         self._positions: dict[str, dict[str, int]] = {}
@@ -107,7 +108,9 @@ class EmulatedStore(Store):
 
     async def _read_volume(self, drive: _Drive, volume: str, previous: str | None) -> None:
         settings, queue = self.settings, self._queues[volume]
+        self.watch("busy", volume)
         if volume != previous:
+            self.watch("mount", volume)
             drive.head = 0
             self._counters["mounts"] += 1
             await self._spend(settings.mount + (0 if previous is None else settings.unmount))
@@ -122,6 +125,7 @@ class EmulatedStore(Store):
             if not done.done():
                 done.set_result(None)
         del self._queues[volume]
+        self.watch("idle", volume)
         drive.work = None
         self._drives.remove(drive)
         self._drives.append(drive)
