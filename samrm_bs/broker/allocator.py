@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,23 +11,11 @@ from samrm_bs.broker import links
 from samrm_bs.broker import messages as b
 from samrm_bs.broker.charging import Charging
 from samrm_bs.broker.library import Demand, Library, Reader
+from samrm_bs.broker.news import Child, reduced, with_rivals
 from samrm_bs.broker.wallet import Wallet
 
 SAVED_SECONDS = 3 * b.TICK  # of a link that was not used, so that a late tick loses nothing
 TAPES_EVERY = 0.25
-
-
-@dataclass(eq=False)
-class Child:
-    name: str
-    heard: float
-    up_to: dict[b.Flow, float] = field(default_factory=dict)
-    granted: dict[b.Flow, float] = field(default_factory=lambda: defaultdict(float))
-    tapes: list[b.TapeWants] = field(default_factory=list)
-    cards: dict[str, b.Card] = field(default_factory=dict)
-    revoked: dict[b.Tape, int] = field(default_factory=dict)  # with the serial of the grant that said so
-    told: b.Grant = field(default_factory=b.Grant)  # the latest of each part
-    told_at: float = -math.inf
 
 
 class Allocator:
@@ -59,12 +46,13 @@ class Allocator:
             child.tapes, self._tapes_due = report.tapes, now
         if report.cards is not None:
             child.cards, self._news_due = report.cards, now
-        for tape in [tape for tape, serial in child.revoked.items() if serial <= report.seen]:
+        for tape in [tape for tape, (serial, _) in child.revoked.items() if serial <= report.seen]:
             del child.revoked[tape]
             self._tapes_due = now
 
     def drop(self, name: str) -> None:
         if self.children.pop(name, None):
+            self._permits.pop(name, None)
             self._tapes_due = self._news_due = -math.inf
 
     @property
@@ -73,7 +61,7 @@ class Allocator:
 
     def tick(self, now: float) -> dict[str, b.Grant]:
         """Return the grants to send. A child that has been silent too long is forgotten, and its share returns."""
-        for child in [child for child in self.children.values() if now - child.heard > b.EXPIRY]:
+        for child in [child for child in self.children.values() if child.is_gone(now)]:
             self.drop(child.name)
         self._fill_pots(now)
         amounts = self._divide_links()
@@ -85,7 +73,10 @@ class Allocator:
         if now >= self._news_due or parents_news != self._parents_news:
             self._news_due, self._parents_news = now + b.HEARTBEAT, parents_news
             self._gather_news()
-        grants = {name: self._grant(now, child, amounts[name]) for name, child in self.children.items()}
+        grants = {
+            name: child.grant(now, amounts[name], replace(self._news, permitted=self._permits.get(name, [])))
+            for name, child in self.children.items()
+        }
         return {name: grant for name, grant in grants.items() if grant}
 
     def use(self) -> dict[str, dict[str, object]]:
@@ -109,8 +100,8 @@ class Allocator:
         claims: dict[tuple[Child, b.Flow], links.Claim] = {}
         above: dict[b.Flow, list[links.Claim]] = defaultdict(list)
         for child in self.children.values():
-            for flow, up_to in child.up_to.items():
-                owner = self._charging.owner(flow.claimant, f"{child.name} {flow}")
+            for number, (flow, up_to) in enumerate(child.up_to.items()):
+                owner = self._charging.owner(flow.claimant, f"{child.name} {number}")
                 own = tuple(name for name in b.links_of(flow.route, self.limits) if name in self.limits)
                 claim = claims[child, flow] = links.Claim(owner, own, max(0.0, up_to - child.granted[flow]))
                 if rest := tuple(name for name in b.links_of(flow.route, known) if name not in self.limits):
@@ -182,46 +173,18 @@ class Allocator:
         return True
 
     def _gather_news(self) -> None:
-        rivals: dict[str, dict[tuple[str, b.Claimant], None]] = defaultdict(dict)
-        for child in self.children.values():
-            flows = [*child.up_to, *(b.Flow(t.route, want.claimant) for t in child.tapes for want in t.wants)]
-            for flow in dict.fromkeys(flows):
-                for name in flow.route:
-                    rivals[name][child.name, self._charging.as_seen_here(flow.claimant)] = None
         count = max(self.expected_children, len(self.children))
         above = self._parent.federation if self._parent else b.Federation({}, [], is_complete=True)
-        limits = {name: reduced(limit, count) for name, limit in above.limits.items()} | {
-            name: replace(reduced(limit, count), rivals=tuple(claimant for _, claimant in rivals[name]))
-            for name, limit in self.limits.items()
-        }
+        known = above.limits | with_rivals(self.limits, self.children.values(), self._charging)
+        limits = {name: reduced(limit, count) for name, limit in known.items()}
         self._news.federation = b.Federation(limits, self.lineage + above.lineage, above.is_complete)
         own = {name: card for child in reversed(self.children.values()) for name, card in child.cards.items()}
-        self._news.directory = (self._parent.directory if self._parent else {}) | own
+        if (directory := (self._parent.directory if self._parent else {}) | own) != self._news.directory:
+            self._news.directory = {
+                **directory
+            }  # the same object, if it has not changed, saves each child a comparison
         if self._parent:
             self._parent.cards = own
-
-    def _grant(self, now: float, child: Child, amounts: list[tuple[b.Flow, float]]) -> b.Grant | None:
-        told, grant = child.told, b.Grant(child.told.serial + 1, amounts)
-        latest = replace(self._news, serial=grant.serial, permitted=self._permits.get(child.name, []))
-        changes = [part for part in _PARTS if getattr(latest, part) is not getattr(told, part)]
-        changes = [part for part in changes if getattr(latest, part) != getattr(told, part)]
-        if not (amounts or changes or now - child.told_at >= b.HEARTBEAT):
-            child.told = replace(latest, serial=told.serial)
-            return None
-        for part in changes:
-            setattr(grant, part, getattr(latest, part))
-        child.revoked.update(dict.fromkeys(set(told.permitted or ()) - set(latest.permitted or ()), grant.serial))
-        child.told, child.told_at = latest, now
-        return grant
-
-
-_PARTS = ("permitted", "mounted", "federation", "directory")
-
-
-def reduced(limit: b.Limit, children: int) -> b.Limit:
-    """All children together stay within a limit when none has a broker. Each keeps one drive, to go on at all."""
-    part = limit.reduced / children
-    return replace(limit, reduced=max(1, math.floor(part)) if limit.kind == "drives" else part)
 
 
 def stand_in(federation: b.Federation) -> Allocator:

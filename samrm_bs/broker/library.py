@@ -97,8 +97,12 @@ class Library:
 
     def _make_way(self, now: float, demand: Demand) -> None:
         waiting: dict[str, int] = {}
+        reading = self._reading(demand)
         for owner in sorted(demand.lines, key=self._priority):
-            waiting.update(dict.fromkeys(self._next_of(owner, demand), self._priority(owner)))
+            # Its station gives up lesser work for the closed volumes that it could begin at once.
+            priority, closed = self._priority(owner), [name for name in demand.lines[owner] if name not in self.visits]
+            own = sum(highest >= priority for highest in reading[owner.user].values())
+            waiting.update(dict.fromkeys(closed[: max(0, demand.most[owner.user] - own)], priority))
         going_on = {volume: visit for volume, visit in self.visits.items() if not visit.is_ending}
         free = self._drives - len(going_on)
         unserved = sorted(waiting.values(), reverse=True)[int(min(max(free, 0), len(waiting))) :]
@@ -107,13 +111,14 @@ class Library:
                 going_on[volume].is_ending = True
                 free, unserved = free + 1, unserved[free >= 0 :]
 
-    def _next_of(self, owner: Owner, demand: Demand) -> list[str]:
-        """Return the closed volumes that an owner could begin at once. Its station gives up lesser work for them."""
-        priority = self._priority(owner)
-        readers = ([reader for reader in demand.readers[volume] if reader.is_active] for volume in self.visits)
-        own = sum(any(r.owner.user == owner.user and r.priority >= priority for r in some) for some in readers)
-        closed = [volume for volume in demand.lines[owner] if volume not in self.visits]
-        return closed[: max(0, demand.most[owner.user] - own)]
+    def _reading(self, demand: Demand) -> dict[str, dict[str, int]]:
+        """Return each child's open volumes, with the priority of its most urgent work on each."""
+        found: dict[str, dict[str, int]] = defaultdict(dict)
+        for volume in self.visits:
+            for reader in sorted(demand.readers[volume], key=lambda reader: reader.priority):
+                if reader.is_active:
+                    found[reader.owner.user][volume] = reader.priority
+        return found
 
     def _must_yield(self, now: float, volume: str, priority: int, demand: Demand) -> bool:
         visit, (own_priority, *_) = self.visits[volume], _loss(demand.readers[volume])

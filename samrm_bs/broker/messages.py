@@ -1,11 +1,15 @@
 """What a broker and its children say to each other. Nothing here grows with the number of files."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from samrm_bs import wire
+
 TICK, HEARTBEAT, EXPIRY = 0.05, 1.0, 4.0
 VERSION = 1
+LARGEST_CARD = 1 << 14
+T = TypeVar("T")
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Weight = Annotated[float, Meta(ge=1e-6, le=1e20)]
 Route = tuple[str, ...]  # the resources that one transfer draws on
@@ -13,7 +17,7 @@ Tape = tuple[str, str]  # a library, by the name of its first resource, and a vo
 Card = dict[str, Any]  # how a station's peers reach it and know it; brokers only pass it on
 
 
-class Claimant(Struct, frozen=True, array_like=True):
+class Claimant(Struct, frozen=True, order=True, array_like=True):
     """The numbers are the station's own, and count only where the broker's file gives none."""
 
     mode: str = "default"
@@ -47,7 +51,7 @@ class Limit(Struct, frozen=True):
     kind: Literal["rate", "drives", "mounts"]
     amount: Amount  # bytes a second, drives, or mounts a second
     reduced: Amount  # for a child that has lost its broker
-    rivals: tuple[Claimant, ...] = ()  # one for each child and claimant that wants it now
+    rivals: tuple[tuple[Claimant, int], ...] = ()  # with the number of children that want it for each now
 
 
 class Hello(Struct):
@@ -76,15 +80,22 @@ class Grant(Struct, omit_defaults=True):
     permitted: list[Tape] | None = None  # None if unchanged, as below
     mounted: list[Tape] | None = None  # for anyone; a child that wants one of these says so, and rides along
     federation: Federation | None = None
-    directory: dict[str, Card] | None = None
+    directory: dict[str, Card | None] | None = None  # all at first, and then the changes; None if one has left
     refusal: str | None = None
+
+
+def decode(text: str, shape: type[T]) -> T:
+    try:
+        return wire.decode(text, shape)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def library_of(route: Route, limits: dict[str, Limit]) -> Route:
     """Return the drives and the robot on a route, drives first."""
-    names = [name for name in route if name in limits and limits[name].kind != "rate"]
+    names = [name for name in dict.fromkeys(route) if name in limits and limits[name].kind != "rate"]
     return tuple(sorted(names, key=lambda name: limits[name].kind))
 
 
 def links_of(route: Route, limits: dict[str, Limit]) -> Route:
-    return tuple(name for name in route if name not in limits or limits[name].kind == "rate")
+    return tuple(name for name in dict.fromkeys(route) if name not in limits or limits[name].kind == "rate")

@@ -22,7 +22,7 @@ from samrm_bs.broker.uplink import LARGEST_MESSAGE, Refused, Uplink, Way
 from samrm_bs.config import policy_rules
 from samrm_bs.station.network import Network, owning
 
-MOST_UNSENT = 200
+MOST_UNSENT, MOST_PARTS_OF_A_CARD = 200, 200
 log = logging.getLogger(__name__)
 
 
@@ -110,7 +110,7 @@ class Broker:
         return connection
 
     async def _serve_child(self, request: web.Request, connection: web.WebSocketResponse) -> None:
-        hello = wire.decode(await connection.receive_str(timeout=b.EXPIRY), b.Hello)
+        hello = b.decode(await connection.receive_str(timeout=b.EXPIRY), b.Hello)
         self._admit(request, hello)
         allocator, name, outbox = self._allocator, hello.name, asyncio.Queue[b.Grant]()
         own = self._outboxes[name] = (hello.id, outbox)
@@ -120,14 +120,13 @@ class Broker:
         log.info("%s has joined", name)
         try:
             while self._outboxes.get(name) is own and outbox.qsize() < MOST_UNSENT:
-                if not hello.is_broker and set(report.cards or ()) - {name}:
-                    raise Refused("a station speaks only for itself")
+                _check_cards(hello, report.cards or {})
                 allocator.hear(time.monotonic(), name, report)
                 self._wake.set()
                 if time.monotonic() - admitted_at > b.EXPIRY:  # its ticket may have been revoked
                     self._admit(request, hello)
                     admitted_at = time.monotonic()
-                report = wire.decode(await connection.receive_str(timeout=b.EXPIRY), b.Report)
+                report = b.decode(await connection.receive_str(timeout=b.EXPIRY), b.Report)
                 if name not in allocator.children:
                     return
         finally:
@@ -162,6 +161,15 @@ class Broker:
         parent = self.uplink and {"trouble": self.uplink.trouble}
         found = {"name": self._name, "parent": parent, "children": sorted(self._outboxes)}
         return web.json_response(found | {"resources": self._allocator.use()})
+
+
+def _check_cards(hello: b.Hello, cards: dict[str, b.Card]) -> None:
+    """They go to every station, so one child could spoil all others' messages."""
+    if not hello.is_broker and set(cards) - {hello.name}:
+        raise Refused("a station speaks only for itself")
+    for text in map(wire.encode, cards.values()):
+        if len(text) > b.LARGEST_CARD or text.count("[") + text.count("{") > MOST_PARTS_OF_A_CARD:
+            raise Refused("its card is too large")
 
 
 async def _send(outbox: asyncio.Queue[b.Grant], connection: web.WebSocketResponse) -> None:

@@ -1,13 +1,13 @@
 """Between a station's policy and its wallet: wants go up, and permits for volumes come down."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from samrm_bs.broker import messages as b
 from samrm_bs.broker.charging import claimant_of
 from samrm_bs.broker.wallet import Wallet
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import DrivesPermitted
-from samrm_bs.policy.wants import tape_wants
+from samrm_bs.policy.wants import is_stalled, tape_wants
 
 
 class Steering:
@@ -19,10 +19,11 @@ class Steering:
         self._unknown = f"(unknown tapes of {name})"  # they count as one drive, and are never shared
         self._told: dict[str, DrivesPermitted] = {}
 
-    def ask(self) -> None:
+    def ask(self, down: Collection[str] = ()) -> None:
+        """A store that is `down` may be so for this station alone, which must then leave the drives to the others."""
         policy, wallet, asked = self._policy, self._wallet, []
         for name, route in self._routes.items():
-            if library := b.library_of(route, wallet.limits):
+            if name not in down and (library := b.library_of(route, wallet.limits)):
                 store = policy.cache.stores[name]
                 wants = [
                     b.TapeWant(
@@ -33,7 +34,8 @@ class Steering:
                     )
                     for want in tape_wants(policy, store, {volume for at, volume in wallet.mounted if at == library[0]})
                 ]
-                asked += [b.TapeWants(library, store.drives, _rough(store.mount_seconds.value), wants)] * bool(wants)
+                most = max(0, store.drives - sum(is_stalled(policy, volume) for volume in store.open))
+                asked += [b.TapeWants(library, most, _rough(store.mount_seconds.value), wants)] * bool(wants)
         wallet.tapes = asked
 
     def events(self) -> list[DrivesPermitted]:

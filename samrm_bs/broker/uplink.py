@@ -145,7 +145,7 @@ class Uplink:
                     await socket.send_str(wire.encode(report))
 
     async def _next_grant(self, socket: aiohttp.ClientWebSocketResponse) -> b.Grant:
-        grant = wire.decode(await socket.receive_str(timeout=b.EXPIRY - b.HEARTBEAT), b.Grant)
+        grant = b.decode(await socket.receive_str(timeout=b.EXPIRY - b.HEARTBEAT), b.Grant)
         if grant.refusal:
             raise Refused(f"the broker at {self._way.address} refuses {self.name}: {grant.refusal}")
         if grant.federation:

@@ -85,6 +85,9 @@ class Wallet:
         self.permitted, self._sent, self._seen = set(), Report(-1), 0
 
     def receive(self, grant: Grant) -> None:
+        if grant.directory is not None:
+            cards = {**(self.directory if self._seen else {}), **grant.directory}
+            self.directory = {name: card for name, card in cards.items() if card is not None}
         self._seen = grant.serial
         for flow, amount in grant.bytes:
             purse = self.purse(flow)
@@ -93,7 +96,6 @@ class Wallet:
             purse.pay()
         self.permitted = self.permitted if grant.permitted is None else set(grant.permitted)
         self.mounted = self.mounted if grant.mounted is None else set(grant.mounted)
-        self.directory = self.directory if grant.directory is None else grant.directory
         self.federation = grant.federation or self.federation
 
     def report(self, now: float) -> Report:

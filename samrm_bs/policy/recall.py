@@ -17,7 +17,9 @@ from samrm_bs.policy.rules import Rules
 MOST_PENDING_FILES = 2000  # for one volume: enough for a store's own scheduler, and bounded for tiny files
 REQUESTED_PART = 16  # the drives together have one part in this many of the cache on request
 BLIND_PART = 3  # the same where volumes are unknown, and the library must do the sorting
-BROKERED_MOUNTS = 0.5  # under a broker, a drive has requests for this many mount times, so it can soon be taken back
+# Under a broker a drive has requests for only so many mount times, so that it can soon be taken back. It gets more
+# when this part is left, since a store tells late of what it has read.
+BROKERED_MOUNTS, BROKERED_LOW = 0.75, 2 / 3
 MOUNTS_PER_TURN = 20  # a drive's use is decided anew after reading for this many mount times
 
 
@@ -133,7 +135,8 @@ class Recall:
 
     def _is_running_low(self, volume: Volume) -> bool:
         """Requests go in batches, which a store handles better than a trickle."""
-        is_low = volume.pending_bytes <= self._window(volume) / 2 and volume.pending_files <= MOST_PENDING_FILES / 2
+        low = self._window(volume) * (0.5 if volume.store.permitted is None or volume.name is None else BROKERED_LOW)
+        is_low = volume.pending_bytes <= low and volume.pending_files <= MOST_PENDING_FILES / 2
         return is_low or volume.pending_files < 2
 
     def take_drive(self, choice: Choice) -> bool:

@@ -8,6 +8,7 @@ from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.model import Project, Store, Volume
 from samrm_bs.policy.outlook import next_wanted, visit_seconds
+from samrm_bs.policy.recall import MOUNTS_PER_TURN
 
 VOLUMES_OF_AN_OWNER = 32
 
@@ -20,6 +21,12 @@ class Want(NamedTuple):
     seconds: float
 
 
+def is_stalled(policy: Policy, volume: Volume) -> bool:
+    """A request that the library has lost may wait for a day, and must not keep a drive from other stations."""
+    patience = MOUNTS_PER_TURN * max(volume.store.mount_seconds.value, volume.store.file_seconds.value, 1.0)
+    return volume.pending_files > len(volume.reserved) and policy.cache.now - volume.waiting_since > patience
+
+
 def tape_wants(policy: Policy, store: Store, mounted: set[str]) -> list[Want]:
     """Volumes that are `mounted` for others are always named if they are wanted, however far down the line."""
     wants: dict[tuple[Volume, Owner], Want] = {}
@@ -30,9 +37,12 @@ def tape_wants(policy: Policy, store: Store, mounted: set[str]) -> list[Want]:
         return policy.recall.shortage_for(next_wanted(project, volume)[-1], volume) is None
 
     def add(volume: Volume, project: Project | None, is_hungry: bool) -> None:
+        if is_stalled(policy, volume):
+            return
         owner = project.owner._replace(user="") if project else Owner()
         is_busy = volume.pending_files > len(volume.reserved)
         pending = store.reading_seconds(volume.pending_bytes, volume.pending_files)
+        pending += 0.0 if volume.delivering else store.mount_seconds.value
         earlier = wants.get((volume, owner))
         is_hungry |= bool(earlier and earlier.is_hungry)
         wants[volume, owner] = Want(

@@ -8,7 +8,7 @@ from functools import partial
 from samrm_bs.broker import messages as b
 from samrm_bs.broker.charging import Charging, claimant_of
 from samrm_bs.broker.steering import Steering
-from samrm_bs.broker.uplink import Uplink, Way
+from samrm_bs.broker.uplink import UNKNOWN_RATE, Uplink, Way
 from samrm_bs.broker.wallet import Bill
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
@@ -21,7 +21,11 @@ TIME_ON_WANTS = 0.05
 
 
 class Permits:
-    def __init__(self, books: Books, policy: Policy, settle: Callable[[], None]) -> None:
+    def __init__(
+        self, books: Books, policy: Policy, settle: Callable[[], None], is_down: Callable[[str], bool]
+    ) -> None:
+        """`is_down` is asked about a store."""
+        self._is_down = is_down
         self.uplink: Uplink | None = None
         self._books = books
         self._policy = policy
@@ -46,9 +50,12 @@ class Permits:
 
     def pace(self, route: b.Route, owner: Owner) -> Spend | None:
         """Return what a transfer must await before it moves so many bytes."""
-        if self.uplink and route and b.links_of(route, self.uplink.wallet.limits):
-            return partial(self._spend, self.uplink, route, claimant_of(owner, self._policy.rules))
-        return None
+        limits = self.uplink.wallet.limits if self.uplink else {}
+        if not (self.uplink and (links := b.links_of(route, limits))):
+            return None
+        flow = b.Flow(links, claimant_of(owner, self._policy.rules))
+        rate = min(limits[name].amount if name in limits else UNKNOWN_RATE for name in links)
+        return Spend(flow, rate, partial(self._spend, self.uplink, links, flow.claimant))
 
     async def _spend(self, uplink: Uplink, route: b.Route, claimant: b.Claimant, amount: int) -> None:
         flow = b.Flow(b.links_of(route, uplink.wallet.limits), claimant)
@@ -65,7 +72,7 @@ class Permits:
         began = time.monotonic()
         if self._has_changed and began >= self._wants_due:
             self._has_changed = False
-            self._steering.ask()
+            self._steering.ask([name for name in self._routes if self._is_down(name)])
             self._wants_due = began + (time.monotonic() - began) / TIME_ON_WANTS
 
     def _granted(self) -> None:
@@ -103,7 +110,8 @@ class Permits:
 def _part(claimant: b.Claimant, limit: b.Limit) -> float:
     charging = Charging({}, {})
     shares = Shares(charging.rules, "links")
-    accounts = [shares.account(charging.owner(one, str(n))) for n, one in enumerate((*limit.rivals, claimant))]
+    rivals = [rival for rival, count in limit.rivals for _ in range(count)]
+    accounts = [shares.account(charging.owner(one, str(n))) for n, one in enumerate((*rivals, claimant))]
     for account in accounts:
         account.demand = 1.0
     shares.observe(0.0, 1.0)
