@@ -105,12 +105,12 @@ class Broker:
             words = str(error) if isinstance(error, Refused) else "its message is malformed"
             with contextlib.suppress(OSError):
                 await connection.send_str(wire.encode(b.Grant(refusal=words)))
-        except (OSError, TypeError):
+        except OSError:
             pass  # it has gone, or fallen silent
         return connection
 
     async def _serve_child(self, request: web.Request, connection: web.WebSocketResponse) -> None:
-        hello = b.decode(await connection.receive_str(timeout=b.EXPIRY), b.Hello)
+        hello = b.decode(await _text(connection), b.Hello)
         self._admit(request, hello)
         allocator, name, outbox = self._allocator, hello.name, asyncio.Queue[b.Grant]()
         own = self._outboxes[name] = (hello.id, outbox)
@@ -126,7 +126,7 @@ class Broker:
                 if time.monotonic() - admitted_at > b.EXPIRY:  # its ticket may have been revoked
                     self._admit(request, hello)
                     admitted_at = time.monotonic()
-                report = b.decode(await connection.receive_str(timeout=b.EXPIRY), b.Report)
+                report = b.decode(await _text(connection), b.Report)
                 if name not in allocator.children:
                     return
         finally:
@@ -161,6 +161,15 @@ class Broker:
         parent = self.uplink and {"trouble": self.uplink.trouble}
         found = {"name": self._name, "parent": parent, "children": sorted(self._outboxes)}
         return web.json_response(found | {"resources": self._allocator.use()})
+
+
+async def _text(connection: web.WebSocketResponse) -> str:
+    message = await connection.receive(timeout=b.EXPIRY)
+    if message.type is web.WSMsgType.BINARY:
+        raise ValueError("it is not text")
+    if message.type is not web.WSMsgType.TEXT:
+        raise ConnectionError
+    return str(message.data)
 
 
 def _check_cards(hello: b.Hello, cards: dict[str, b.Card]) -> None:

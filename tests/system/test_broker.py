@@ -1,10 +1,13 @@
 """A broker and its stations, as processes."""
 
+import asyncio
 import json
 import socket
 
+import aiohttp
 import pytest
 
+from tests.servers.tape_rest import TapeRest
 from tests.system.conftest import new_lab
 from tests.system.lab import PROCESS, until
 
@@ -98,6 +101,88 @@ def test_a_link_of_the_parent_is_granted_through_the_site(lab):
         "--wait", *EACH
     )
     assert used(lab, "top")["resources"]["wan"]["total"] >= 9_900
+
+
+def test_uses_does_nothing_where_no_broker_is_named(lab):
+    paths = lab.files(6, volumes=2)
+    lab.configure(store=STORE).start().submit("--wait", *EACH)
+    assert lab.lines() == [path.name for path in paths] and "Broker" not in lab.run("samrm", "status").stdout
+
+
+def test_a_station_goes_on_as_its_broker_appears_and_comes_back_with_other_resources(lab):
+    paths = lab.files(18, volumes=3)
+    lab.configure(cached_files=4, store=STORE, station='broker = "site"\nname = "north"').start()
+    lab.submit("--wait", *EACH)
+    without_lan, swapped = (
+        "[resources.drives]\ndrives = 1",
+        '[resources.lan]\ndrives = 1\n[resources.drives]\nrate = "1MB/s"',
+    )
+    for resources, said in ((RESOURCES, "joined"), (without_lan, "'lan', which no broker has"), (swapped, "joined")):
+        write_broker(lab, resources=resources)
+        process = start_broker(lab)
+        until(lambda said=said: said in lab.run("samrm", "status").stdout)
+        if resources != RESOURCES:
+            lab.submit("--wait", *EACH)
+        found = used(lab)["resources"]
+        process.kill()
+        process.wait()
+    assert lab.lines() == sorted(path.name for path in paths * 3)
+    assert found["lan"]["total"] >= 3 and found["drives"]["total"] >= 13_000
+
+
+def test_a_station_that_cannot_reach_the_library_gives_its_drive_back(lab):
+    write_broker(lab)
+    start_broker(lab)
+    server = TapeRest(lab)
+    (lab / "urls.csv").write_text(f"path,size,volume,checksum\n{server.root}/V0/f0000,1000,V0,\n")
+    (path,) = lab.files(1, "vault")
+    server.start().mark("V0/f0000", "dropped")
+    store = f'[stores.far]\nkind = "tape_rest"\nroot = "{server.root}"\npoll = "0.2s"\nuses = ["drives"]'
+    project = lab.configure(station='broker = "site"', extra=store).start().submit(*EACH, dataset="urls.csv")["project"]
+    until(lambda: "stage" in server.calls() and used(lab)["resources"]["drives"]["volumes"] == ["V0"])
+    server.stop()
+    until(lambda: not used(lab)["resources"]["drives"]["volumes"])
+    path.with_suffix(".dropped").unlink()
+    server.start()
+    assert lab.wait(project)["state"] == "complete"
+
+
+def test_a_malformed_message_is_refused_and_harms_no_other_child(lab):
+    write_broker(lab)
+    start_broker(lab)
+
+    def hello(name, version=1):
+        return json.dumps({"version": version, "name": name, "id": name, "is_broker": False})
+
+    async def refusal(session, *messages):
+        async with session.ws_connect("http://broker/v1/permits") as child:
+            for message in messages:
+                await (child.send_bytes if isinstance(message, bytes) else child.send_str)(message)
+            return "".join([json.loads(reply.data).get("refusal", "") async for reply in child])
+
+    async def converse():
+        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(lab / "site/broker.sock"))) as session:
+            good = await session.ws_connect("http://broker/v1/permits")
+            await good.send_str(hello("good"))
+            for messages, words in [
+                (["hello"], "malformed"),
+                ([hello("../x")], "malformed"),
+                ([hello("x", version=0)], "version 0"),
+                ([hello("x"), b"{}"], "malformed"),
+                ([hello("x"), "[" * 5000], "malformed"),
+                ([hello("x"), '{"seen":0,"up_to":[[[["lan"],[]],NaN]]}'], "malformed"),
+                ([hello("x"), '{"seen":0,"cards":{"good":{}}}'], "only for itself"),
+                ([hello("x"), json.dumps({"seen": 0, "cards": {"x": {"": "." * 20_000}}})], "too large"),
+            ]:
+                assert words in await refusal(session, *messages)
+                await good.send_str('{"seen":0}')
+            await good.send_str('{"seen":0,"up_to":[[[["lan"],[]],1000]]}')
+            while "bytes" not in (grant := await good.receive_json()):
+                pass
+            return grant["bytes"][0][1]
+
+    assert asyncio.run(converse()) == 1000
+    assert "Traceback" not in (lab / "site.log").read_text()
 
 
 @pytest.mark.parametrize("parents", [{"a": "a"}, {"a": "b", "b": "c", "c": "a"}], ids=["own parent", "ring"])

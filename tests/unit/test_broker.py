@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.brokers_at_scale import efforts
 from samrm_bs.simulator.federation import VirtualFederation
 from tests.unit.federations import MB, limits, moved, one_site, project, tape_files, workload
 
@@ -118,3 +119,17 @@ def test_all_work_ends_and_no_more_tapes_are_asked_for_than_there_are_drives(see
 
     federation.run(until=1000, watch=watch)
     assert not federation.is_at_work
+
+
+def test_a_request_that_the_library_has_lost_does_not_keep_its_drive():
+    federation = one_site([workload(bulk(prefix, 600, volumes=1), drives=1) for prefix in "ab"], drives={"drives": 1})
+    library = federation.libraries["site"]
+    request = library.request
+    library.request = lambda file, staged: file.name in ("a300", "b300") or request(file, staged)
+    federation.run(until=60)
+    assert [len(station.moved) for station in federation.stations.values()] == [599, 599]
+
+
+def test_a_brokers_work_does_not_grow_with_files():
+    few, many = (efforts(1, 3, files, seconds=5)[1] for files in (500, 5000))
+    assert many.messages <= 1.1 * few.messages and many.bytes <= 1.2 * few.bytes
