@@ -7,6 +7,7 @@ never sees a half-read tape as the idle one to unload.
 
 from collections.abc import Callable
 
+from samrm_bs.policy import window
 from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.choosing import Choice, Chooser, may_recall
 from samrm_bs.policy.messages import Action, Fetch
@@ -14,12 +15,6 @@ from samrm_bs.policy.model import Disk, File, FileState, Project, Shortage, Stor
 from samrm_bs.policy.outlook import next_wanted, visit_seconds
 from samrm_bs.policy.rules import Rules
 
-MOST_PENDING_FILES = 2000  # for one volume: enough for a store's own scheduler, and bounded for tiny files
-REQUESTED_PART = 16  # the drives together have one part in this many of the cache on request
-BLIND_PART = 3  # the same where volumes are unknown, and the library must do the sorting
-# Under a broker a drive has requests for only so many mount times, so that it can soon be taken back. It gets more
-# when this part is left, since a store tells late of what it has read.
-BROKERED_MOUNTS, BROKERED_LOW = 0.75, 2 / 3
 MOUNTS_PER_TURN = 20  # a drive's use is decided anew after reading for this many mount times
 
 
@@ -116,7 +111,7 @@ class Recall:
         """Return an open volume that can give up its drive, or else whether a drive is free."""
         resting = [volume for volume in store.open if volume.is_at_rest]
         idle = [volume for volume in resting if not volume.pending_files]
-        spent = [volume for volume in resting if self._is_running_low(volume) and not self._next_unit(volume)]
+        spent = [volume for volume in resting if window.can_change_hands(volume) and not self._next_unit(volume)]
         for volume in spent:
             volume.serving = []
         going_on = [] if from_half_read else spent
@@ -124,20 +119,6 @@ class Recall:
         if unfinished or len(store.open) < store.drives:
             return unfinished or True
         return next((v for v in spent if v in idle), idle[-1] if idle and from_half_read else False)
-
-    def _window(self, volume: Volume) -> int:
-        store = volume.store
-        window = store.disk.capacity // (REQUESTED_PART * store.drives if volume.name else BLIND_PART)
-        if store.permitted is None or volume.name is None:
-            return window
-        seconds = BROKERED_MOUNTS * store.mount_seconds.value * bool(store.file_seconds.count)
-        return min(window, int(seconds * store.file_bytes.value / max(store.file_seconds.value, 1e-6)))
-
-    def _is_running_low(self, volume: Volume) -> bool:
-        """Requests go in batches, which a store handles better than a trickle."""
-        low = self._window(volume) * (0.5 if volume.store.permitted is None or volume.name is None else BROKERED_LOW)
-        is_low = volume.pending_bytes <= low and volume.pending_files <= MOST_PENDING_FILES / 2
-        return is_low or volume.pending_files < 2
 
     def take_drive(self, choice: Choice) -> bool:
         """Open a volume out of turn, at the cost of a half-read one if need be."""
@@ -173,11 +154,10 @@ class Recall:
 
     def fill(self, volume: Volume) -> bool:
         """Reserve space along the volume. Return False if it is left waiting for more."""
-        cache, window = self._cache, self._window(volume)
-        if not self._is_running_low(volume):
+        if not window.is_running_low(volume):
             return True
         is_first = True
-        while volume.pending_files < 2 or (volume.pending_bytes < window and volume.pending_files < MOST_PENDING_FILES):
+        while window.has_room(volume):
             unit = self._next_unit(volume)
             if unit is None:
                 break
@@ -185,14 +165,14 @@ class Recall:
                 self.shortages[volume.store.disk] = shortage
                 return False
             is_first = False
-            cache.reserve(unit)
+            self._cache.reserve(unit)
         return True
 
     def shortage_for(self, unit: Unit, volume: Volume, is_first: bool = True) -> Shortage | None:
         """A drive is started for a burst, not for each file, unless jobs would go hungry."""
         well_fed = len(unit.project.ready) > 2 * max(1, unit.project.allowed)
         waits = is_first and volume.is_at_rest and (well_fed or volume.pending_files > 0)
-        burst = min(self._window(volume) // 2, unit.project.wanted[volume].size) if waits else 0
+        burst = min(window.size(volume) // 2, unit.project.wanted[volume].size) if waits else 0
         return self._cache.shortage(unit, volume.store.disk, burst)
 
     def _next_unit(self, volume: Volume) -> Unit | None:

@@ -5,6 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from benchmarks.brokers_at_scale import efforts
 from samrm_bs.simulator.federation import VirtualFederation
@@ -133,3 +134,11 @@ def test_a_request_that_the_library_has_lost_does_not_keep_its_drive():
 def test_a_brokers_work_does_not_grow_with_files():
     few, many = (efforts(1, 3, files, seconds=5)[1] for files in (500, 5000))
     assert many.messages <= 1.1 * few.messages and many.bytes <= 1.2 * few.bytes
+
+
+def test_urgent_files_of_unknown_tapes_overtake_their_own_stations_requests():
+    urgent = project(tape_files(100, 1, "u", MB), 1, mode="urgent", arrival_s=10)
+    works = [workload(bulk("a"), urgent, drives=8, cache=900 * MB, mount=0.01), workload(bulk("b"), mount=0.01)]
+    federation = one_site([replace(work, volumes_known=False) for work in works], lan={"rate": 20 * MB})
+    federation.run(until=20)
+    assert federation.stations["s0"].outcome.ended_s["p1"] - 10 < 1.2 * 5
