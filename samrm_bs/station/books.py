@@ -13,6 +13,7 @@ from samrm_bs.errors import Forbidden, NotFound, shown
 from samrm_bs.policy.messages import Event
 from samrm_bs.station.copies import Copies
 from samrm_bs.station.ledger import Ledger
+from samrm_bs.station.quotes import Quotes
 from samrm_bs.station.records import JobRecord, ProjectRecord, StationRecord, UnitRecord
 from samrm_bs.station.signals import Signal
 
@@ -54,7 +55,8 @@ class Project:
     is_unattended: bool = False
     fruitless_jobs: int = 0
     jobs_failing_at_exit: int = 0
-    full_disks: int = 0  # runs that met one since the last success
+    full_disks: list[int] = field(default_factory=list)  # units whose runs met one since the last success
+    paused_it_alone: int | None = None  # such a unit is to blame if it meets one again
     look: asyncio.Task[None] | None = None  # at whether its files are still online
     looked_at: float = 0.0
     stand_in_trouble: str = ""  # why it is not submitted yet
@@ -89,6 +91,7 @@ class Books:
         self.jobs: dict[int, Job] = {}
         self.agents: dict[int, AgentLink] = defaultdict(AgentLink)
         self.refusals: dict[str, tuple[int, str]] = {}  # by project name: its user, and the cause
+        self.quotes = Quotes()
         self.events: list[Event] = []
         self.lost: set[str] = set()  # keys whose copies were found to be gone
         self.leaking_gates: set[str] = set()  # batch systems that start jobs behind shut gates

@@ -11,7 +11,7 @@ from samrm_bs.errors import StationDown
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import FileState
-from samrm_bs.station import charging, estimate, leases, lifecycle, outcomes, pins, recording, room, supply
+from samrm_bs.station import charging, estimate, leases, lifecycle, outcomes, pins, recording, restoring, room, supply
 from samrm_bs.station.books import Books, Project
 from samrm_bs.station.census import Census
 from samrm_bs.station.copies import facts_of
@@ -19,6 +19,7 @@ from samrm_bs.station.gates import GateKeeper
 from samrm_bs.station.ledger import Ledger
 from samrm_bs.station.lookout import Lookout
 from samrm_bs.station.permits import Permits
+from samrm_bs.station.records import FileRecord
 from samrm_bs.station.replicas import Replicas
 from samrm_bs.station.staging import Stager
 from samrm_bs.stores.base import Request, Store
@@ -38,7 +39,7 @@ class Station:
         self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes))
         self.stager = Stager(self.stores, self.books, self._fetch_ended)
         self.permits = Permits(self.books, self.policy, self.settle)
-        self.replicas = Replicas(self.books, self.policy, self.stager, self.settle)
+        self.replicas = Replicas(self.books, self.policy, self.stager, self.new_census, self.settle)
         self._lookout = Lookout(self.books, self.policy, self.new_census, self.settle)
         self.gates = {
             name: GateKeeper(self.books, name, self.settle)
@@ -52,16 +53,20 @@ class Station:
 
     def restore(self) -> None:
         books = self.books
+        room.leave_former_folder(books)
         on_disk = self.stager.take_stock()
         books.copies.adopt(on_disk)
         books.events += map(m.CopyFound, facts_of(on_disk))
         for record in list(books.records.values()):
             if not record.is_over:
-                lifecycle.restore(books, record)
+                restoring.restore(books, record)
         self.settle()
 
     def new_census(self) -> Census:
         return Census(self.stores, self.books.copies, self.policy.cache)
+
+    async def drop_purged(self, files: list[FileRecord]) -> None:
+        await self._lookout.drop_purged(files)
 
     def settle(self, decide: bool = False) -> None:
         """Follow a change of the books through to all its consequences. Call it before the next await."""
@@ -84,7 +89,8 @@ class Station:
                 self.stager.evict(books.copies.known[key])
                 events.insert(0, m.FileLost(key))
         books.lost.clear()
-        for action in self.policy.handle(time.monotonic(), events):
+        # Going on with another replica binds keys anew, so it must come after they are forgotten.
+        for action in sorted(self.policy.handle(time.monotonic(), events), key=lambda a: isinstance(a, m.Abandon)):
             self._carry_out(action)
         if not books.events:
             self._review_pins()
@@ -166,7 +172,7 @@ class Station:
         """Expire leases and pins, and write out changes that no request has waited for."""
         while True:
             await asyncio.sleep(min(1.0, self.config.station.lease / 4))
-            self.replicas.leave_stores_that_are_down()
+            self.replicas.review()
             self._review_pins()
             leases.expire(self.books)
             self.settle()
