@@ -3,7 +3,20 @@
 import os
 import sys
 
-from benchmarks import bulk, choice, latency, other_workloads, policy, scale, small_files, stores, tape, truth, web
+from benchmarks import (
+    bulk,
+    choice,
+    federation,
+    latency,
+    other_workloads,
+    policy,
+    scale,
+    small_files,
+    stores,
+    tape,
+    truth,
+    web,
+)
 
 BENCHMARKS = {
     "tape": tape.run,
@@ -18,6 +31,7 @@ BENCHMARKS = {
     "tail": policy.tail,
     "growth": policy.growth,
     "choice": choice.run,
+    "federation": federation.run,
     "truth": truth.run,
 }
 
