@@ -152,7 +152,21 @@ def handover() -> None:
         )
 
 
-PARTS = (links, drives, robot, mounts, urgent, handover)
+def outage() -> None:
+    with site(tape(DRIVES), {"lan": f"rate = {LAN}"}) as federation:
+        federation.submit_all(dict.fromkeys("abc", (federation.files("archive", "f", 200, 2 * MB),)))
+        with sampled(lan=partial(federation.sent, "archive")) as curves:
+            for what, change in (("killed", federation.kill), ("back", federation.start)):
+                time.sleep(3)
+                change("north")
+                began = time.time()
+                time.sleep(10.2)
+                print(
+                    f"the 10 s after the broker is {what}: {curves['lan'].rate(began, began + 10) / LAN:.0%} of the LAN"
+                )
+
+
+PARTS = (links, drives, robot, mounts, urgent, handover, outage)
 
 
 def run() -> None:
