@@ -206,7 +206,7 @@ class Policy:
                     self._give_up(self.projects[event.project].units[index])
             case m.DrivesPermitted():
                 store = self.cache.stores[event.store]
-                store.permitted, store.drives = event.volumes, event.drives
+                store.permitted, store.drives, store.is_brokered = event.volumes, event.drives, True
                 self.recall.look_again()
             case m.CacheResized():
                 self.cache.own.capacity, self._review_at = event.capacity, self.cache.now

@@ -72,6 +72,7 @@ class Store:
     wanted: dict[Volume, None] = field(default_factory=dict)  # those with a backlog
     open: list[Volume] = field(default_factory=list)  # those that we keep a drive for, first served first
     needing_drive: dict[Volume, None] = field(default_factory=dict)
+    is_brokered: bool = False
     permitted: frozenset[str | None] | None = None  # by a broker; None if there is none
     # The guesses are those of a current tape drive.
     mount_seconds: Average = field(default_factory=lambda: Average(150.0))

@@ -38,7 +38,7 @@ class Station:
         own_bytes = {name: config.capacity(name) for name, store in config.stores.items() if store.in_place}
         self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes))
         self.stager = Stager(self.stores, self.books, self._fetch_ended)
-        self.permits = Permits(self.books, self.policy, self.settle)
+        self.permits = Permits(self.books, self.policy, self.settle, self.stager.is_held_up)
         self.replicas = Replicas(self.books, self.policy, self.stager, self.new_census, self.settle)
         self._lookout = Lookout(self.books, self.policy, self.new_census, self.settle)
         self.gates = {

@@ -15,7 +15,6 @@ from samrm_bs.config import Positive, StoreSettings
 from samrm_bs.errors import cause, shown
 from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import FetchError, StoreDown
-from samrm_bs.stores.meter import LEAD
 from samrm_bs.transfer.groups import Groups, Piece
 
 BLOCK_BYTES = 16 << 20  # between two looks at whether the copy is still wanted
@@ -75,7 +74,7 @@ class CopyStore(Store):
         while not (piece.is_cancelled or paying.done()):
             concurrent.futures.wait([paying], timeout=0.2)
         paying.cancel()
-        return 0 if piece.is_cancelled else LEAD
+        return 0 if piece.is_cancelled else meter.lead
 
     def _verdict(self, error: OSError, request: Request) -> Exception:
         root = self.settings.root

@@ -36,7 +36,7 @@ class HttpStore(RemoteStore):
             return Facts(response.content_length, stamp, digest and f"adler32:{digest[1].lower().zfill(8)}")
 
     async def download(self, source: str, dest: str, meter: Meter | None) -> None:
-        async with self.web.request("GET", address_of(source)) as response:
+        async with self.web.request("GET", address_of(source), meter=meter) as response:
             await save(response, dest, meter)
 
     async def close(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import ClassVar, TypeVar
 
@@ -11,7 +12,7 @@ from samrm_bs.config import Positive
 from samrm_bs.quantities import Duration
 from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import FetchError, NotOnline, StoreDown
-from samrm_bs.stores.meter import Meter
+from samrm_bs.stores.meter import Meter, Spend
 from samrm_bs.stores.recalls import RecallSettings
 
 T = TypeVar("T")
@@ -44,7 +45,9 @@ class RemoteStore(Store, ABC):
 
     def __init__(self, settings: RemoteSettings) -> None:
         super().__init__(settings)
-        self._transfers = asyncio.Semaphore(settings.transfers * self.downloads_per_transfer)
+        # Under a broker each flow has its own, or urgent copies would wait behind those that the broker holds back.
+        most = settings.transfers * self.downloads_per_transfer
+        self._transfers: dict[Spend | None, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(most))
         self._asking = asyncio.Lock()
         self._copies = 0
 
@@ -61,13 +64,13 @@ class RemoteStore(Store, ABC):
             await self._require(request.source)
 
     async def copy(self, request: Request) -> None:
-        async with self._transfers:
+        async with self._transfers[request.meter.spend if request.meter else None]:
             began = time.monotonic()
             await self.outage.ride(lambda: self._copy(began, request))
         self._copies += 1
 
     async def _require(self, source: str) -> None:
-        async with self._transfers:
+        async with self._transfers[None]:
             found = await self.outage.ride(lambda: self.inspect([source]))
         if isinstance(error := found[source], FetchError):
             raise error

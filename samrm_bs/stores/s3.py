@@ -115,7 +115,7 @@ class S3Store(RemoteStore, Tape):
             raise FetchError("it is not an object's name")
         sign = partial(self._client.signed_url, Bucket=self._bucket.name, Key=key, ChecksumMode="ENABLED")
         url = URL(await self._bucket.in_thread(sign), encoded=True)
-        async with self._web.request("GET", url, headers={"x-amz-checksum-mode": "ENABLED"}) as response:
+        async with self._web.request("GET", url, headers={"x-amz-checksum-mode": "ENABLED"}, meter=meter) as response:
             await save(response, dest, meter)
         if expected := checksum_in(response.headers, self.settings.etag_is_md5):
             found = await asyncio.to_thread(checksums.of_file, dest, expected.partition(":")[0])

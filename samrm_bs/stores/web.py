@@ -60,6 +60,8 @@ def joined(base: URL, reference: str) -> URL:
 
 async def save(response: aiohttp.ClientResponse, dest: str, meter: Meter | None) -> None:
     """One part is written, in a thread, while the next arrives."""
+    if meter and response.connection and (transport := response.connection.transport):
+        meter.hold_back(transport)
     with open(dest, "wb") as file:
         blocks: list[bytes] = []
         size, writing = 0, None
@@ -88,7 +90,12 @@ class Web:
 
     @contextlib.asynccontextmanager
     async def request(
-        self, method: str, url: URL, json: object = None, headers: Mapping[str, str] | None = None
+        self,
+        method: str,
+        url: URL,
+        json: object = None,
+        headers: Mapping[str, str] | None = None,
+        meter: Meter | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response. Messages name only servers, since a redirect's URL may hold a secret."""
         try:
@@ -97,7 +104,13 @@ class Web:
                 sent = {**(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
                 context, has_answered = self._tls.context() if url.scheme == "https" else True, False
                 async with self._open().request(
-                    method, url, json=json, headers=sent, allow_redirects=False, ssl=context
+                    method,
+                    url,
+                    json=json,
+                    headers=sent,
+                    allow_redirects=False,
+                    ssl=context,
+                    read_bufsize=meter.lead // 4 if meter else None,
                 ) as response:
                     has_answered = True
                     if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
