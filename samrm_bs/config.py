@@ -145,6 +145,12 @@ class StoreSettings(Struct, kw_only=True):
         return real_path.startswith(self.root.rstrip("/") + "/")
 
 
+class PeerSettings(Struct, kw_only=True):
+    stores: Annotated[list[str], Meta(min_length=1)]
+    uses: list[str] = []
+    cost: Annotated[float, Meta(ge=0)] = 1.0
+
+
 class Config(Struct, kw_only=True):
     path: str | None
     station: StationSettings
@@ -155,6 +161,7 @@ class Config(Struct, kw_only=True):
     modes: dict[str, ModeSettings]
     stores: dict[str, StoreSettings]
     stations: dict[str, CandidateSettings] = {}
+    peers: dict[str, PeerSettings] = {}
     cache_part: float = 1.0  # of its own bytes and its disk's free ones; the rest is left for outputs
 
     def capacity(self, staging_store: str | None) -> int:
@@ -178,7 +185,7 @@ def load_config(path: str | None) -> Config:
 
 def _checked(path: str | None, tables: dict[str, Any]) -> Config:
     reject_unknown(
-        tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes", "stations"], "at the top"
+        tables, ["station", "batch", "cache", "hooks", "stores", "groups", "modes", "stations", "peers"], "at the top"
     )
     station = section(tables.get("station", {}), StationSettings, "station")
     station.state_dir = places.state_dir(path, station.state_dir)
@@ -205,6 +212,7 @@ def _checked(path: str | None, tables: dict[str, Any]) -> Config:
         modes={n: section(table, ModeSettings, f"modes.{n}") for n, table in named(tables, "modes").items()},
         stores=dict(sorted(stores.items(), key=lambda item: -len(item[1].root))),  # the innermost root owns
         stations={n: section(t, CandidateSettings, f"stations.{n}") for n, t in named(tables, "stations").items()},
+        peers={name: _peer(name, table, station, stores) for name, table in named(tables, "peers").items()},
         cache_part=(PERSONAL_PART if cache.size else UNSIZED_PART) if is_personal else 1.0,
     )
 
@@ -273,6 +281,18 @@ def _store(path: str, name: str, table: dict[str, Any]) -> StoreSettings:
     for key in settings.paths:
         setattr(settings, key, getattr(settings, key) and places.beside(path, getattr(settings, key)))
     return settings
+
+
+def _peer(name: str, table: dict[str, Any], station: StationSettings, stores: dict[str, StoreSettings]) -> PeerSettings:
+    peer = section(table, PeerSettings, f"peers.{name}")
+    if not (station.broker and station.listen):
+        raise SamError(f"[peers.{name}] needs [station] broker, which vouches for peers, and listen, where they call")
+    for store in peer.stores:
+        if store not in stores:
+            raise SamError(f"[peers.{name}] shares {store!r}, which is no store{suggestion(store, list(stores))}")
+        if stores[store].in_place:
+            raise SamError(f"[peers.{name}] shares {store!r}, which copies nothing into the cache")
+    return peer
 
 
 def section(table: object, shape: type[S], name: str) -> S:

@@ -53,11 +53,32 @@ class Cache:
 
     def file(self, facts: FileFacts) -> File:
         if facts.key not in self.files:
-            store = self.stores[facts.store]
-            if facts.volume not in store.volumes:
-                store.volumes[facts.volume] = Volume(store, facts.volume)
-            self.files[facts.key] = File(facts.key, facts.size, store.volumes[facts.volume], facts.position, store.disk)
+            volume = self._volume(facts)
+            self.files[facts.key] = File(facts.key, facts.size, volume, facts.position, volume.store.disk)
         return self.files[facts.key]
+
+    def _volume(self, facts: FileFacts) -> Volume:
+        store = self.stores[facts.store]
+        if facts.volume not in store.volumes:
+            store.volumes[facts.volume] = Volume(store, facts.volume)
+        return store.volumes[facts.volume]
+
+    def rehome(self, facts: FileFacts) -> None:
+        if (file := self.files.get(facts.key)) is None:
+            return
+        if file.state is FileState.RESERVED:
+            file.volume.reserved.remove(file)
+            if not file.volume.reserved:
+                del file.volume.store.needing_drive[file.volume]
+        if file.state in _IN_FLIGHT:
+            self.set_state(file, FileState.ABSENT)
+        counted_here = [unit for unit in file.units if unit.first is file]
+        for unit in counted_here:
+            self._leave(unit)
+        file.volume, file.position = self._volume(facts), facts.position
+        for unit in counted_here:
+            self._enter(unit, unit.state)
+            self.touched[unit.project] = None
 
     def new_unit(self, project: Project, index: int, facts: Iterable[FileFacts]) -> Unit:
         unit = Unit(project, index, tuple(dict.fromkeys(map(self.file, facts))))

@@ -26,10 +26,13 @@ class Policy:
     on news at once if there are few projects, or else when enough events have passed to pay for it.
     """
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, peers: Iterable[str] = ()) -> None:
+        """`peers` are those of the rules' stores that are other stations' caches."""
         self._actions: list[m.Action] = []
         self.rules = rules
         self.cache = Cache(rules, self._actions)
+        for name in peers:
+            self.cache.stores[name].is_peer = True
         self.projects: dict[int, Project] = {}
         self.pools: dict[str, Pool] = {}
         self.outlook = Outlook()
@@ -191,6 +194,10 @@ class Policy:
                 self._file_failed(self.cache.files[event.key])
             case m.FileLost():
                 self.cache.set_state(self.cache.files[event.key], FileState.ABSENT)
+            case m.FilesMoved():
+                for facts in event.files:
+                    self.cache.rehome(facts)
+                self.recall.look_again()
             case m.CopyFound():
                 self.cache.set_state(self.cache.file(event.file), FileState.PRESENT)
             case m.JobStarted():

@@ -25,6 +25,9 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
     if not has_shared_inputs(project):
         lines.append("No job starts before the --with inputs are on disk.")
     for volume, count in list(project.coming.items())[:10]:
+        if volume.store.is_peer:
+            lines.append(f"From the cache of {volume.store.name}: {counted(count, noun)} requested.")
+            continue
         where = f"tape {volume.name}" if volume.name else "store"
         doing = "being read" if volume.delivering else "requested"
         if volume not in volume.store.open:
@@ -35,6 +38,9 @@ def explain(policy: Policy, project_id: int, noun: str) -> list[str]:
     if project.wanted:
         waiting = counted(project.wanted_units, noun)
         lines.append(f"Not yet requested: {waiting}, {_obstacle(policy, project)}.")
+    for store in policy.cache.stores.values():
+        if store.is_peer and (held := sum(project.wanted[v].units for v in store.wanted if v in project.wanted)):
+            lines.append(f"Of those, {held:,} will come from the cache of {store.name}, with no tape.")
     return lines
 
 
@@ -48,6 +54,8 @@ def _obstacle(policy: Policy, project: Project) -> str:
     stores = {volume.store for volume in project.wanted}
     if not any(volume.is_permitted for volume in project.wanted) and not policy.recall.shortages:
         return "until the broker gives it a drive"
+    if all(s.is_peer and any(volume.pending_files for volume in s.open) for s in stores):
+        return "until earlier copies have arrived"
     if all(len(s.open) == s.drives and all(volume.pending_files for volume in s.open) for s in stores):
         return "because every drive is busy: " + ", ".join(f"{s.name} has drives = {s.drives}" for s in stores)
     home = next(iter(project.wanted)).store.disk

@@ -114,6 +114,13 @@ class FileLost:
 
 
 @dataclass(slots=True)
+class FilesMoved:
+    """These files now come from another store on the same disk. A request for one has been given up, at no cost."""
+
+    files: Sequence[FileFacts]
+
+
+@dataclass(slots=True)
 class JobStarted:
     job: int
     project: int
@@ -157,6 +164,7 @@ Event = (
     | FileStaged
     | FileFailed
     | FileLost
+    | FilesMoved
     | JobStarted
     | JobAsked
     | UnitEnded

@@ -73,6 +73,7 @@ class Store:
     open: list[Volume] = field(default_factory=list)  # those that we keep a drive for, first served first
     needing_drive: dict[Volume, None] = field(default_factory=dict)
     permitted: frozenset[str | None] | None = None  # by a broker; None if there is none
+    is_peer: bool = False  # another station's cache, whose one "drive" is the link to it
     # The guesses are those of a current tape drive.
     mount_seconds: Average = field(default_factory=lambda: Average(150.0))
     file_seconds: Average = field(default_factory=lambda: Average(10.0, 200))

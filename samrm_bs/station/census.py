@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from samrm_bs.policy.cache import Cache
 from samrm_bs.policy.model import FileState
@@ -16,8 +16,11 @@ log = logging.getLogger(__name__)
 
 
 class Census:
-    def __init__(self, stores: Mapping[str, Store], copies: Copies, cache: Cache) -> None:
+    def __init__(
+        self, stores: Mapping[str, Store], copies: Copies, cache: Cache, is_on_a_peer: Callable[[FileRecord], bool]
+    ) -> None:
         self.troubles: dict[str, str] = {}  # by store: why it could not be asked
+        self.is_on_a_peer = is_on_a_peer
         self._stores = stores
         self._copies = copies
         self._cache = cache
@@ -41,12 +44,16 @@ class Census:
         held = (self._cache.files.get(key) for key in self._copies.keys_of(file))
         return any(copy and copy.state is FileState.PRESENT for copy in held)
 
+    def is_online(self, file: FileRecord) -> bool:
+        """Whether its store has said so."""
+        return bool(self._online.get(file.source))
+
     def is_offline(self, file: FileRecord) -> bool:
         """Whether its store has said so."""
         return self._online.get(file.source) is False
 
     def needs_no_tape(self, file: FileRecord) -> bool:
-        if file.store is None or self._online.get(file.source):
+        if file.store is None or self.is_online(file) or self.is_on_a_peer(file):
             return True
         has_lapsed = self.is_offline(file) and not self._copies.is_copied(file)
         return self.is_cached(file) and not has_lapsed

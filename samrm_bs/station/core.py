@@ -8,6 +8,9 @@ from typing import assert_never
 from samrm_bs import plugins
 from samrm_bs.config import Config, policy_rules
 from samrm_bs.errors import StationDown
+from samrm_bs.peers.borrowing import Borrowing
+from samrm_bs.peers.remote import PeerRequest
+from samrm_bs.peers.sharing import Peers, source_names
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.model import FileState
@@ -33,11 +36,15 @@ class Station:
         self.stores: dict[str, Store] = {
             name: plugins.load(plugins.STORES, settings.kind)(settings) for name, settings in config.stores.items()
         }
-        drives = {name: store.drives for name, store in config.stores.items()}
+        drives = {name: store.drives for name, store in config.stores.items()} | dict.fromkeys(source_names(config), 1)
         own_bytes = {name: config.capacity(name) for name, store in config.stores.items() if store.in_place}
-        self.policy = Policy(policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes))
-        self.stager = Stager(self.stores, self.books, self._fetch_ended)
+        rules = policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes)
+        self.policy = Policy(rules, source_names(config))
         self.permits = Permits(self.books, self.policy, self.settle)
+        self.peers = Peers(self.books, self.policy.cache, self.permits.uplink, self.settle)
+        self._sources: dict[str, Store] = {**self.stores, **self.peers.remotes}
+        self.stager = Stager(self._sources, self.books, self._fetch_ended)
+        self._borrowing = Borrowing(self.books, self.peers, self.stager, self.new_census, self.settle)
         self.replicas = Replicas(self.books, self.policy, self.stager, self.settle)
         self._lookout = Lookout(self.books, self.policy, self.new_census, self.settle)
         self.gates = {
@@ -61,7 +68,7 @@ class Station:
         self.settle()
 
     def new_census(self) -> Census:
-        return Census(self.stores, self.books.copies, self.policy.cache)
+        return Census(self.stores, self.books.copies, self.policy.cache, self.peers.homes.is_on_a_peer)
 
     def settle(self, decide: bool = False) -> None:
         """Follow a change of the books through to all its consequences. Call it before the next await."""
@@ -84,6 +91,7 @@ class Station:
                 self.stager.evict(books.copies.known[key])
                 events.insert(0, m.FileLost(key))
         books.lost.clear()
+        self.peers.see_events(events)
         for action in self.policy.handle(time.monotonic(), events):
             self._carry_out(action)
         if not books.events:
@@ -123,10 +131,12 @@ class Station:
             case m.Fetch():
                 self._fetch(action)
             case m.Evict():
+                self.peers.evicted(action.key)
                 self.stager.evict(books.copies.known[action.key])
             case m.Forget():
-                if action.key not in self.policy.cache.files:  # a later event may have wanted it again
-                    books.copies.known.pop(action.key, None)
+                is_wanted_again = action.key in self.policy.cache.files  # by a later event
+                if not is_wanted_again and (file := books.copies.known.pop(action.key, None)):
+                    self.peers.homes.forget(file)
             case m.Abandon():
                 project = books.projects[action.project]
                 if not self.replicas.try_next(project, action.index, action.key):
@@ -136,7 +146,7 @@ class Station:
 
     def _fetch(self, action: m.Fetch) -> None:
         """A file is requested for the most urgent of the projects that want it."""
-        store, requests = self.stores[action.store], {}
+        store, requests = self._sources[action.store], dict[str, Request]()
         for key in action.keys:
             project = max((unit.project for unit in self.policy.cache.files[key].units), key=lambda p: p.priority)
             file, mode = self.books.copies.known[key], project.owner.mode
@@ -144,12 +154,19 @@ class Station:
             priority = store.priority(mode, charging.level(self.config, mode))
             spend = self.permits.pace(tuple(store.settings.uses), project.owner)
             meter = Meter(spend, file.size) if spend else None
-            requests[key] = Request(file.source, None, file.volume, file.position, priority, meter)
-        self.stager.fetch(action.store, requests)
+            if action.store in self.peers.remotes:
+                requests[key] = PeerRequest(file.source, None, None, 0, meter=meter, file=file, owner=project.owner)
+            else:
+                requests[key] = Request(file.source, None, file.volume, file.position, priority, meter)
+        (self._borrowing if action.store in self.peers.remotes else self.stager).fetch(action.store, requests)
 
-    def _fetch_ended(self, key: str, error: str | None) -> None:
-        self._fetch_error = error or ""
-        self.books.tell(m.FileStaged(key) if error is None else m.FileFailed(key))
+    def _fetch_ended(self, store: str, key: str, error: str | None) -> None:
+        if store in self.peers.remotes:
+            self.books.tell(self._borrowing.ended(store, key, error))
+            error = None
+        else:
+            self._fetch_error = error or ""
+            self.books.tell(m.FileStaged(key) if error is None else m.FileFailed(key))
         if error is not None:
             self.settle()
         elif len(self.books.events) == 1:  # files that arrive together are decided on together
@@ -160,13 +177,16 @@ class Station:
 
     async def keep_house(self) -> None:
         watcher = room.Room(self.books, self.policy, self.stager, self.settle)
-        await asyncio.gather(self._keep_time(), watcher.keep_watching(), self._lookout.keep_looking())
+        await asyncio.gather(
+            self._keep_time(), watcher.keep_watching(), self._lookout.keep_looking(), self._borrowing.run()
+        )
 
     async def _keep_time(self) -> None:
         """Expire leases and pins, and write out changes that no request has waited for."""
         while True:
             await asyncio.sleep(min(1.0, self.config.station.lease / 4))
             self.replicas.leave_stores_that_are_down()
+            self._borrowing.leave_stores_that_are_down()
             self._review_pins()
             leases.expire(self.books)
             self.settle()

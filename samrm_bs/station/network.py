@@ -61,6 +61,10 @@ class Network:
             self._address |= {"hosts": hosts, "port": listener.getsockname()[1], "fingerprint": fingerprint}
             self._publish()
 
+    @property
+    def port_address(self) -> dict[str, object]:
+        return {key: self._address[key] for key in ("hosts", "port", "fingerprint")}
+
     def close(self) -> None:
         self._remove_socket()
         self._address["hosts"] = []

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from samrm_bs import places
 from samrm_bs.config import Config
+from samrm_bs.peers.routes import PeerRoutes
 from samrm_bs.station import agents
 from samrm_bs.station.access import Access
 from samrm_bs.station.books import Project
@@ -39,7 +40,8 @@ def run_station(config: Config) -> None:
 
 
 async def _serve(config: Config, ledger: Ledger) -> None:
-    station, network = Station(config, ledger), Network(config.station.state_dir, config.station.listen)
+    station = Station(config, ledger)
+    network = Network(config.station.state_dir, config.station.listen, always_tls=bool(config.peers))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, station.stopping.set)
     access = Access(station.books)
@@ -47,18 +49,23 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     app.add_routes([*UserRoutes(station, access, network.open_port).table(), *WorkRoutes(station, access).table()])
     app.add_routes(SamRoutes(station, access, network.open_port).table())
     app.add_routes(CacheRoutes(station, access).table())
+    app.add_routes(PeerRoutes(station).table())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
     await runner.setup()
     chores = []
     try:
-        station.restore()
         if uplink := station.permits.uplink:
             chores.append(asyncio.create_task(uplink.run()))
             await uplink.tried()
+        chores += [asyncio.create_task(remote.follow()) for remote in station.peers.remotes.values()]
+        await station.peers.first_contact()
+        station.restore()
         await ledger.commit()
         await network.open_socket(runner)
         if config.station.listen or any(record.needs_network for record in station.books.records.values()):
             await network.open_port()
+        if station.peers.directory:
+            station.peers.directory.publish(network.port_address)
         work = [station.keep_house(), _until_stopped(station), *(keeper.run() for keeper in station.gates.values())]
         chores += list(map(asyncio.create_task, work))
         log.info("station ready on %s", config.station.state_dir)

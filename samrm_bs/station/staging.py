@@ -26,8 +26,10 @@ log = logging.getLogger(__name__)
 
 
 class Stager:
-    def __init__(self, stores: Mapping[str, Store], books: Books, ended: Callable[[str, str | None], None]) -> None:
-        """`ended` is told each fetched key, with the cause if it failed."""
+    def __init__(
+        self, stores: Mapping[str, Store], books: Books, ended: Callable[[str, str, str | None], None]
+    ) -> None:
+        """`stores` include the peers. `ended` is told the store and key of each fetch, with the cause if it failed."""
         self.disk = Outage()  # of the cache itself
         self._stores = stores
         self.delivery = Delivery(books.config, books.copies)
@@ -111,21 +113,24 @@ class Stager:
             await patiently(self._ledger.commit)
             for file in files:
                 request = requests[file.key]
-                self._fetches[store][file.key] = self._start(self._fetch(self._stores[store], request, file))
+                self._fetches[store][file.key] = self._start(self._fetch(store, request, file))
 
-    async def _fetch(self, store: Store, request: Request, file: FileRecord) -> None:
+    async def _fetch(self, store: str, request: Request, file: FileRecord) -> None:
+        is_own = store == file.store  # a peer gets one try, since the store is still there
+        fetch = partial(self._fetch_if_there_is_room, self._stores[store], request, file)
         try:
-            await self._in_tries(partial(self._fetch_if_there_is_room, store, request, file))
+            await (self._in_tries(fetch) if is_own else self.disk.ride(fetch))
         except Exception as error:  # a third party's store must not leave a file in limbo
             words = cause(error) if isinstance(error, OSError) else str(error) or repr(error)
-            log.warning("%s could not be fetched: %s", shown(file.source), words)
+            if is_own:
+                log.warning("%s could not be fetched: %s", shown(file.source), words)
             self.evict(file)
-            failure: str | None = f"the store {file.store} could not deliver it: {words}"
+            failure: str | None = f"the store {file.store} could not deliver it: {words}" if is_own else words
         else:
             self._copies.record(file, present=True)
             failure = None
-        del self._fetches[file.store or ""][file.key]
-        self._ended(file.key, failure)
+        del self._fetches[store][file.key]
+        self._ended(store, file.key, failure)
 
     async def _in_tries(self, fetch: Callable[[], Awaitable[None]]) -> None:
         """A plain loop, since tenacity costs more for each call than copying a small file does."""

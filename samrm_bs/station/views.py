@@ -69,6 +69,7 @@ def station_status(station: Station, uid: int | None) -> dict[str, Any]:
         **spaces(station),
         "broker": (uplink := station.permits.uplink) and {"name": uplink.name, "trouble": uplink.trouble},
         "stores": {name: store.counters() for name, store in station.stores.items()},
+        "peers": station.peers.status(),
         "projects": [project_status(station, record) for record in records],
     }
 
@@ -144,7 +145,7 @@ def _about_stores(station: Station, project: Project) -> list[str]:
         if name in used
     ]
     lines += [note for name in notes if name in used for note in notes[name]]
-    lines += station.permits.notes(used)
+    lines += station.permits.notes(used) + station.peers.notes(used)
     if used and station.stager.disk.cause:
         lines.append(f"No file is fetched until there is room in the cache's folder, {station.stager.disk.cause}")
     return lines

@@ -51,6 +51,9 @@ def test_every_unit_ends_once_on_any_site(seed):
         expected |= {(project, index) for index in range(len(units))}
     for project in range(10, 10 + rng.choice([0, 0, 2])):
         site.pin(project, rng.sample(files, rng.randint(1, 30)), rng.uniform(0, 500), rng.uniform(1, 5000))
+    copied = sorted(key for key, file in site.facts.items() if file.store == "tape")
+    for _ in range(rng.choice([0, 1, 20])):
+        site.peer_holds(rng.sample(copied, rng.randint(0, len(copied))), rng.uniform(0, 1000))
     site.run()
     assert set(site.done) | site.abandoned == expected
     assert set(site.done.values()) <= {1}
@@ -58,6 +61,10 @@ def test_every_unit_ends_once_on_any_site(seed):
     disks = site.policy.cache.disks
     assert sum(d.used for d in disks) == sum(d.spare_bytes for d in disks) == sum(site.space.values())
     assert set(site.policy.cache.files) == site.on_disk
+    for volume in (volume for store in site.policy.cache.stores.values() for volume in store.volumes.values()):
+        assert not any(
+            (volume.backlog, volume.reserved, volume.wanted_files, volume.wanted_bytes, volume.pending_bytes)
+        )
 
 
 @pytest.mark.parametrize("drives", [1, 2, 4])
@@ -78,6 +85,29 @@ def test_one_read_serves_every_project():
     site.run()
     assert len(site.done) == 300
     assert set(site.reads.values()) == {1}
+
+
+def test_files_that_a_peer_holds_need_no_drive_and_leave_the_tapes_speeds_alone():
+    site, files = VirtualSite(40, 1), tape_files(100, 5)
+    site.tell(m.DrivesPermitted("tape", frozenset(), 1))
+    site.add(1, singly(files))
+    site.peer_holds([file.key for file in files], at=100)
+    site.run()
+    assert (len(site.done), site.mounts, set(site.from_peer.values())) == (100, 0, {1})
+    assert site.policy.cache.stores["tape"].file_seconds.count == 0
+
+
+def test_what_a_peer_loses_is_read_from_tape_with_one_mount_each():
+    site, files = VirtualSite(40, 1), tape_files(200, 5)
+    site.tell(m.DrivesPermitted("tape", frozenset(), 1))
+    site.add(1, singly(files))
+    site.peer_holds([file.key for file in files])
+    site.peer_holds([], at=100)
+    site.after(200, site.tell, m.DrivesPermitted("tape", None, 1))
+    site.run()
+    assert (len(site.done), site.abandoned) == (200, set())
+    assert site.from_peer and site.reads and set((site.from_peer + site.reads).values()) == {1}
+    assert site.mounts == len({site.facts[key].volume for key in site.reads})
 
 
 def test_jobs_do_not_sit_out_a_mount():

@@ -26,7 +26,9 @@ class VirtualSite:
     ):
         """With `staging`, the same library also serves the store "far", which has a disk of that size."""
         own = {"far": staging} if staging else {}
-        self.policy = Policy(Rules(capacity, dict.fromkeys(["tape", *own], drives), groups or {}, modes or {}, own))
+        stores = dict.fromkeys(["tape", *own], drives) | {"peer": 1}
+        self.policy = Policy(Rules(capacity, stores, groups or {}, modes or {}, own), ["peer"])
+        self.at_peer, self.from_peer = set(), Counter()
         self.capacities, drives = {"tape": capacity, **own}, drives * (1 + len(own))
         self.mount, self.read, self.dispatch = mount, read, dispatch
         self.random, self.fault_rate = random.Random(seed), fault_rate
@@ -69,6 +71,28 @@ class VirtualSite:
         self.after(at, change, True)
         self.after(at + seconds, change, False)
 
+    def peer_holds(self, keys, at=0.0):
+        """From then on the peer holds just these. As in a station, a request that has been made is left to run."""
+
+        def change():
+            changed, self.at_peer = sorted(self.at_peer ^ set(keys)), set(keys)
+            self.tell(m.FilesMoved([self.home(key) for key in changed if key in self.on_disk or key not in self.space]))
+
+        self.after(at, change)
+
+    def home(self, key):
+        return m.FileFacts(key, self.facts[key].size, "peer") if key in self.at_peer else self.facts[key]
+
+    def copy_from_peer(self, key):
+        if key not in self.at_peer or self.random.random() < self.fault_rate:
+            self.at_peer.discard(key)
+            del self.space[key]
+            self.tell(m.FilesMoved([self.facts[key]]))
+        else:
+            self.from_peer[key] += 1
+            self.on_disk.add(key)
+            self.tell(m.FileStaged(key))
+
     def run(self, until=1e6):
         while self.timeline and self.timeline[0][0] < until:
             self.now, _, action, arguments = heapq.heappop(self.timeline)
@@ -97,9 +121,14 @@ class VirtualSite:
         for key in action.keys:
             assert key not in self.space, "requested twice"
             self.space[key] = self.facts[key].size
-            self.requests[self.facts[key].volume].append(key)
-        used = sum(size for key, size in self.space.items() if self.facts[key].store == action.store)
-        assert used <= self.capacities[action.store], "the disk is overfilled"
+            if action.store == "peer":
+                self.after(self.random.uniform(0, self.read), self.copy_from_peer, key)
+            else:
+                assert action.store == self.facts[key].store
+                self.requests[self.facts[key].volume].append(key)
+        for store, capacity in self.capacities.items():
+            used = sum(size for key, size in self.space.items() if self.facts[key].store == store)
+            assert used <= capacity, "the disk is overfilled"
         assert len(self.busy | set(self.requests)) <= self.drives, "more volumes than drives"
         self.use_drives()
 
