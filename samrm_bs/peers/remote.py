@@ -6,22 +6,20 @@ import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from samrm_bs import checksums, wire
+from samrm_bs import wire
 from samrm_bs.config import Config, StoreSettings
-from samrm_bs.errors import SamError, one_line
+from samrm_bs.errors import one_line
 from samrm_bs.peers import messages as p
 from samrm_bs.peers.directory import Directory
+from samrm_bs.peers.download import Download, NotHeld, PeerRequest
 from samrm_bs.policy.messages import Owner
-from samrm_bs.station.records import FileRecord
 from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import FetchError
-from samrm_bs.stores.web import save
 
 STREAMS = 4  # for each owner, so that no one's files wait behind another's
 SILENT_PULSES, RETRY_EVERY, CONNECT_SECONDS = 5, 0.5, 3.0
@@ -29,14 +27,12 @@ STALL_SECONDS, REST_AFTER_STALL = 30.0, 60.0
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PeerRequest(Request):
-    file: FileRecord
-    owner: Owner
-
-
 class Unusable(Exception):
     """The peer cannot be used just now."""
+
+
+class Stalled(Unusable):
+    pass
 
 
 class Remote(Store):
@@ -59,8 +55,7 @@ class Remote(Store):
         self._changed = changed
         self._line: tuple[aiohttp.ClientSession, URL] | None = None
         self._streams: dict[Owner, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(STREAMS))
-        self._copying: set[asyncio.Timeout] = set()
-        self._has_stalled = False
+        self._copying: dict[Download, asyncio.Timeout] = {}  # with the means to cut it off
         self.has_caught_up = False
 
     def counters(self) -> dict[str, int]:
@@ -68,18 +63,21 @@ class Remote(Store):
 
     async def follow(self) -> None:
         while True:
+            rest = RETRY_EVERY
             try:
                 await self._converse()
+            except Stalled as error:  # or the same files would go back to it at once
+                self._note(str(error))
+                rest = REST_AFTER_STALL
             except Unusable as error:
                 self._note(str(error))
             except (OSError, aiohttp.ClientError, TypeError, ValueError, msgspec.DecodeError):
                 self._note("the connection was lost")
             held, self.holds, self._line, self.has_caught_up = self.holds, set(), None, False
             while self._copying:
-                self._copying.pop().reschedule(0)
+                self._copying.popitem()[1].reschedule(0)
             await self._changed(held)
-            await asyncio.sleep(REST_AFTER_STALL if self._has_stalled else RETRY_EVERY)
-            self._has_stalled = False
+            await asyncio.sleep(rest)
 
     def _note(self, trouble: str) -> None:
         if trouble != self.trouble:
@@ -89,8 +87,6 @@ class Remote(Store):
     def _usable_card(self) -> p.Card:
         if fault := self._directory.fault_of(self.settings.uses):
             raise Unusable(f"[peers.{self.name}] {fault}")
-        if self._has_stalled:
-            raise Unusable(f"a copy from it stood still for {STALL_SECONDS:.0f} s")
         card = self._directory.card(self.name)
         if card is None or not (card.hosts and card.fingerprint):
             raise Unusable("no station of that name with [peers] has joined the brokers")
@@ -101,13 +97,13 @@ class Remote(Store):
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=aiohttp.Fingerprint(bytes.fromhex(card.fingerprint)), limit=0),
             headers={"Authorization": f"Peer {self._directory.credential_for(self.name)}"},
-            timeout=aiohttp.ClientTimeout(connect=STALL_SECONDS, sock_read=STALL_SECONDS),
+            timeout=aiohttp.ClientTimeout(),
             auto_decompress=False,
             read_bufsize=1 << 19,
         ) as session:
             socket, base = await _connect(session, card)
             self._check(wire.decode(await _next_message(socket), p.Greeting))
-            self._line = session, base
+            self._line = session, base.with_path(p.COPY_PATH)
             while True:
                 news = msgspec.msgpack.decode(await _next_message(socket), type=p.News)
                 self.holds.update(news.held)
@@ -115,6 +111,8 @@ class Remote(Store):
                 await self._changed([*news.held, *news.gone])
                 self.has_caught_up = not news.is_catching_up
                 self._usable_card()
+                if any(download.seconds_stalled() > STALL_SECONDS for download in self._copying):
+                    raise Stalled(f"a copy from it stood still for {STALL_SECONDS:.0f} s")
 
     def _check(self, greeting: p.Greeting) -> None:
         if greeting.refusal:
@@ -124,35 +122,21 @@ class Remote(Store):
 
     async def copy(self, request: Request) -> None:
         assert isinstance(request, PeerRequest)
-        try:
-            async with asyncio.timeout(None) as cut:
-                self._copying.add(cut)
-                try:
-                    async with self._streams[request.owner]:
-                        checksum = await self._download(request)
-                finally:
-                    self._copying.discard(cut)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            self._has_stalled |= isinstance(error, aiohttp.ServerTimeoutError)
-            raise FetchError("the connection was lost") from None
-        if checksum and not request.file.checksum:  # our own is checked on delivery
-            await asyncio.to_thread(_require_checksum, request.dest or "", checksum)
-
-    async def _download(self, request: PeerRequest) -> str | None:
-        """Return the checksum that the peer knows for the file."""
-        version = p.Version.of(request.file)
-        if self._line is None or version.tag() not in self.holds:
-            raise FetchError("it no longer holds the file")
-        session, base = self._line
-        if request.meter:
-            await request.meter.begin()
-        async with session.post(base.with_path(p.COPY_PATH), data=wire.encode(version), allow_redirects=False) as reply:
-            if reply.status == 404:
-                self.holds.discard(version.tag())
-            if reply.status != 200 or reply.content_length != version.size:
-                raise FetchError(f"it answers {reply.status}, with {reply.content_length} bytes")
-            await save(reply, request.dest or "", request.meter)
-            return reply.headers.get(p.CHECKSUM_HEADER)
+        tag = p.Version.of(request.file).tag()
+        async with self._streams[request.owner]:
+            if self._line is None or tag not in self.holds:
+                raise FetchError("it no longer holds the file")
+            download = Download(request)
+            try:
+                async with asyncio.timeout(None) as self._copying[download]:
+                    await download.run(*self._line)
+            except NotHeld:
+                self.holds.discard(tag)
+                raise
+            except (aiohttp.ClientError, TimeoutError):
+                raise FetchError("the connection was lost") from None
+            finally:
+                self._copying.pop(download, None)
 
 
 async def _connect(session: aiohttp.ClientSession, card: p.Card) -> tuple[aiohttp.ClientWebSocketResponse, URL]:
@@ -176,12 +160,3 @@ async def _next_message(socket: aiohttp.ClientWebSocketResponse) -> bytes:
         with contextlib.suppress(TimeoutError):
             return await socket.receive_bytes(timeout=p.PULSE)
     raise Unusable("it does not answer")
-
-
-def _require_checksum(path: str, given: str) -> None:
-    try:
-        expected = checksums.normalised(given)
-    except SamError as error:
-        raise FetchError(str(error)) from None
-    if (found := checksums.of_file(path, expected.partition(":")[0])) != expected:
-        raise FetchError(f"the copy has the checksum {found}, not {expected}")

@@ -4,19 +4,20 @@ import asyncio
 import contextlib
 import os
 from collections import defaultdict
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from samrm_bs import wire
-from samrm_bs.errors import Forbidden, NotFound, shown
+from samrm_bs.errors import Forbidden, NotFound, SamError, shown
 from samrm_bs.peers import messages as p
 from samrm_bs.station.core import Station
-from samrm_bs.station.edge import body
 
 BLOCK_BYTES = 1 << 20
 HEARTBEAT = 120.0  # a peer that is taking in a large project is silent for long
+T = TypeVar("T")
 
 
 class PeerRoutes:
@@ -75,8 +76,9 @@ class PeerRoutes:
         await socket.close()
 
     async def copy(self, request: web.Request) -> web.StreamResponse:
+        """The body's first line names the copy. Each further line says up to which byte it may be sent."""
         remote = self._peers.remote(self._caller(request))
-        version = await body(request, p.Version)
+        version = await _next_line(request, p.Version)
         if version.store not in remote.roots:
             raise Forbidden(f"the store {shown(version.store)} is not shared with {remote.name}")
         file, checksum = await self._open(version)
@@ -87,9 +89,9 @@ class PeerRoutes:
                 self._sending[remote.name].add(transport)
                 try:
                     await response.prepare(request)
-                    await _send(file, version.size, response)
+                    await _send(file, version.size, request, response)
                     remote.counts.update({"files sent": 1, "bytes sent": version.size})
-                except OSError:
+                except (OSError, SamError):
                     transport.abort()
                 finally:
                     self._sending[remote.name].discard(transport)
@@ -115,10 +117,20 @@ def _open_whole(path: str, size: int) -> BinaryIO:
     return file
 
 
-async def _send(file: BinaryIO, size: int, response: web.StreamResponse) -> None:
-    while size:
-        block = await asyncio.to_thread(file.read, min(size, BLOCK_BYTES))
+async def _next_line(request: web.Request, shape: type[T]) -> T:
+    try:
+        return wire.decode(await request.content.readline(), shape)
+    except (ValueError, RecursionError, HttpProcessingError):
+        raise SamError("the request is malformed") from None
+
+
+async def _send(file: BinaryIO, size: int, request: web.Request, response: web.StreamResponse) -> None:
+    sent = allowed = 0
+    while sent < size:
+        while allowed <= sent:
+            allowed = min(size, await _next_line(request, int))
+        block = await asyncio.to_thread(file.read, min(allowed - sent, BLOCK_BYTES))
         if not block:
             raise OSError("it has been cut short")
         await response.write(block)
-        size -= len(block)
+        sent += len(block)

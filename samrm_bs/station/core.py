@@ -9,7 +9,7 @@ from samrm_bs import plugins
 from samrm_bs.config import Config, policy_rules
 from samrm_bs.errors import StationDown
 from samrm_bs.peers.borrowing import Borrowing
-from samrm_bs.peers.remote import PeerRequest
+from samrm_bs.peers.download import PeerRequest
 from samrm_bs.peers.sharing import Peers, source_names
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.engine import Policy

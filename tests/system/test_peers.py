@@ -122,16 +122,17 @@ def test_the_asking_station_and_the_broker_may_be_killed_with_no_tape_read(pair)
     assert (set(south.lines()), south.reads()) == (set(names(paths)), [])
 
 
-@pytest.mark.parametrize("pair", ["20MB/s"], indirect=True)
+@pytest.mark.parametrize("pair", ["8MB/s"], indirect=True)
 def test_a_file_that_is_being_sent_survives_its_eviction(pair):
     north, south, (path,) = pair.north, pair.south, pair.north.files(1)
-    path.write_bytes(os.urandom(1000) * 80_000)
+    path.write_bytes(os.urandom(1000) * 30_000)
     pair.start(cached_files=100_000).warm(1)
     pin = south.samrm("prestage", "files.csv", "--for", "0")["project"]
     until(lambda: any(part.stat().st_size for part in (south / "cache").glob("*/incoming/*")))
     north.run("samrm", "cache", "evict", "--all")
     assert not list((north / "cache").rglob(path.name)) and not counters(north)["files sent"]
     south.wait(pin)
+    assert used(north)["resources"]["wan"]["total"] >= 29e6
     assert (copy_of(south, path).read_bytes() == path.read_bytes(), south.reads()) == (True, [])
 
 
@@ -167,7 +168,8 @@ def test_a_caller_gets_only_cached_copies_of_the_stores_that_are_shared_with_it(
 
             async def ask(store, path, credential=directory.credential_for("north"), route=COPY_PATH):  # noqa: B008
                 version = [store, str(path), FILE_BYTES, str(path.stat().st_mtime_ns)]
-                async with session.post(route, json=version, headers={"Authorization": f"Peer {credential}"}) as reply:
+                order, headers = f"{json.dumps(version)}\n{FILE_BYTES}\n", {"Authorization": f"Peer {credential}"}
+                async with session.post(route, data=order, headers=headers) as reply:
                     return reply.status, await reply.text()
 
             await work(ask, directory.credential_for("north").split()[1])
@@ -179,6 +181,7 @@ def test_a_caller_gets_only_cached_copies_of_the_stores_that_are_shared_with_it(
         assert answer == (200, cached.read_text())
         assert await ask("tape", uncached) == await ask("tape", private) == await ask("tape", north / "station.toml")
         assert (await ask("tape", uncached))[0] == 404
+        assert (await ask(7, cached))[0] == (await ask("t" * 10**6, cached))[0] == 400
         assert "the store own is not shared with south" in (await ask("own", private))[1]
         assert "do not vouch for the caller as west" in (await ask("own", private, f"west {proof}"))[1]
         for credential in ("", "south", "west", f"south {'0' * 64}"):
