@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -22,6 +23,7 @@ from samrm_bs.stores.base import Request, Store
 from samrm_bs.stores.errors import FetchError
 
 STREAMS = 4  # for each owner, so that no one's files wait behind another's
+FIRST_CONTACT = 3.0  # by then our card has reached the peer, and a refusal means something
 SILENT_PULSES, RETRY_EVERY, CONNECT_SECONDS = 5, 0.5, 3.0
 STALL_SECONDS, REST_AFTER_STALL = 30.0, 60.0
 log = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ class Remote(Store):
         self.counts = Counter(
             dict.fromkeys(("files fetched", "bytes fetched", "files sent", "bytes sent", "misses"), 0)
         )
+        self._logged, self._began = self.trouble, time.monotonic()
         self._directory = directory
         self._changed = changed
         self._line: tuple[aiohttp.ClientSession, URL] | None = None
@@ -80,9 +83,10 @@ class Remote(Store):
             await asyncio.sleep(rest)
 
     def _note(self, trouble: str) -> None:
-        if trouble != self.trouble:
-            log.log(logging.WARNING if trouble else logging.INFO, "the peer %s: %s", self.name, trouble or "joined")
         self.trouble = trouble
+        if trouble != self._logged and (not trouble or time.monotonic() - self._began > FIRST_CONTACT):
+            self._logged = trouble
+            log.log(logging.WARNING if trouble else logging.INFO, "the peer %s: %s", self.name, trouble or "joined")
 
     def _usable_card(self) -> p.Card:
         if fault := self._directory.fault_of(self.settings.uses):

@@ -12,13 +12,13 @@ from samrm_bs.errors import SamError
 from samrm_bs.peers.directory import Directory
 from samrm_bs.peers.homes import Homes
 from samrm_bs.peers.messages import TAGS_AT_ONCE, Tag, Version
-from samrm_bs.peers.remote import Remote
+from samrm_bs.peers.remote import FIRST_CONTACT, Remote
 from samrm_bs.peers.shelf import Shelf
 from samrm_bs.policy import messages as m
 from samrm_bs.policy.cache import Cache
 from samrm_bs.station.books import Books
 
-FIRST_CONTACT, BREATH = 2.0, 0.002
+BREATH = 0.002  # between parts of a long task, for replies
 
 
 def source_name(peer: str) -> str:

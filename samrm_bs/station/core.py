@@ -36,7 +36,8 @@ class Station:
         self.stores: dict[str, Store] = {
             name: plugins.load(plugins.STORES, settings.kind)(settings) for name, settings in config.stores.items()
         }
-        drives = {name: store.drives for name, store in config.stores.items()} | dict.fromkeys(source_names(config), 1)
+        # Peers get free space first, since they will not keep their copies for ever.
+        drives = dict.fromkeys(source_names(config), 1) | {name: store.drives for name, store in config.stores.items()}
         own_bytes = {name: config.capacity(name) for name, store in config.stores.items() if store.in_place}
         rules = policy_rules(config.cache.size, drives, config.groups, config.modes, own_bytes)
         self.policy = Policy(rules, source_names(config))

@@ -26,7 +26,7 @@ class VirtualSite:
     ):
         """With `staging`, the same library also serves the store "far", which has a disk of that size."""
         own = {"far": staging} if staging else {}
-        stores = dict.fromkeys(["tape", *own], drives) | {"peer": 1}
+        stores = {"peer": 1} | dict.fromkeys(["tape", *own], drives)
         self.policy = Policy(Rules(capacity, stores, groups or {}, modes or {}, own), ["peer"])
         self.at_peer, self.from_peer = set(), Counter()
         self.capacities, drives = {"tape": capacity, **own}, drives * (1 + len(own))
