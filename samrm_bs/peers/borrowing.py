@@ -1,7 +1,6 @@
 """Carry out the policy's fetches from peers. A file that does not come that way goes back at no cost to it."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable, Mapping
 
@@ -15,7 +14,6 @@ from samrm_bs.station.copies import facts_of
 from samrm_bs.station.staging import Stager
 from samrm_bs.stores.base import Request
 
-PATIENCE = 10.0  # with a store that is asked what is on its disk
 log = logging.getLogger(__name__)
 
 
@@ -45,8 +43,7 @@ class Borrowing:
         stores = self._books.config.stores
         rivals = {name for name in stores if stores[name].cost <= cost and not self._stager.was_last_down(name)}
         files = [file for key in requests if (file := self._known[key]).store in rivals]
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(census.ask_about(files), PATIENCE)
+        await census.ask_about(files, in_a_hurry=True)
         online = {file.key: file for file in files if census.is_online(file)}
         if rest := {key: request for key, request in requests.items() if key not in online}:
             self._stager.fetch(source, rest)
