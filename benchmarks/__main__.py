@@ -3,7 +3,20 @@
 import os
 import sys
 
-from benchmarks import bulk, choice, latency, other_workloads, policy, scale, small_files, stores, tape, truth, web
+from benchmarks import (
+    bulk,
+    choice,
+    latency,
+    other_workloads,
+    peers,
+    policy,
+    scale,
+    small_files,
+    stores,
+    tape,
+    truth,
+    web,
+)
 
 BENCHMARKS = {
     "tape": tape.run,
@@ -18,6 +31,8 @@ BENCHMARKS = {
     "tail": policy.tail,
     "growth": policy.growth,
     "choice": choice.run,
+    "peers": peers.run,
+    "peers-many": peers.many,
     "truth": truth.run,
 }
 

@@ -68,6 +68,9 @@ def overview_lines(overview: dict[str, Any]) -> list[str]:
     lines = (lines or ["No projects."]) + space_lines(overview)
     if broker := overview["broker"]:
         lines.append(f"Broker: {harmless(broker['trouble']) or 'joined as ' + broker['name']}")
+    for name, peer in overview["peers"].items():
+        counts = ", ".join(f"{count:,} {what}" for what, count in peer["counters"].items())
+        lines.append(f"Peer {name}: {counts}" + f"; {harmless(peer['trouble'])}" * bool(peer["trouble"]))
     for name, counters in overview["stores"].items():
         if counters:
             lines.append(f"Store {name}: {', '.join(f'{count:,} {what}' for what, count in counters.items())}")

@@ -14,7 +14,8 @@ from samrm_bs.station.records import FileRecord, ProjectRecord, UnitRecord
 def note_measurements(books: Books, policy: Policy) -> None:
     """Keep what the policy has measured of its busiest store and batch system, which it forgets at a restart."""
     measured = books.station.measured
-    store = max(policy.cache.stores.values(), key=lambda store: store.file_seconds.count, default=None)
+    own = (store for store in policy.cache.stores.values() if not store.is_peer)
+    store = max(own, key=lambda store: store.file_seconds.count, default=None)
     if store and store.file_seconds.count:
         measured["bytes_per_s"] = max(1.0, store.file_bytes.value / max(store.file_seconds.value, 1e-6))
         measured["mount_s"] = max(0.0, store.mount_seconds.value - store.file_seconds.value)
