@@ -9,6 +9,7 @@ from benchmarks import (
     federation,
     latency,
     other_workloads,
+    peers,
     policy,
     scale,
     small_files,
@@ -32,6 +33,8 @@ BENCHMARKS = {
     "growth": policy.growth,
     "choice": choice.run,
     "federation": federation.run,
+    "peers": peers.run,
+    "peers-many": peers.many,
     "truth": truth.run,
 }
 

@@ -110,6 +110,7 @@ class Holding(Struct):
     bytes_cached: int
     tapes: int  # that the rest lie on
     files_on_unknown_tapes: int
+    bytes_on_peers: int = 0  # and not in the cache
 
 
 class Forecast(Struct):

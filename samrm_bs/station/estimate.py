@@ -17,12 +17,15 @@ from samrm_bs.station.load import Load, loads, reading
 from samrm_bs.station.quotes import Quote
 from samrm_bs.station.records import Expectation, FileRecord, Reading
 
+PEER_RATE = 100e6  # where no link limits it
+
 
 class Allowance(NamedTuple):
     """What a broker would leave one mode and group for reading from a store. None is no limit."""
 
     rate: float | None = None  # bytes a second
     drives: float | None = None
+    peer_rate: float | None = None  # of the slowest link to a peer that shares the store
 
 
 def holdings(files: list[FileRecord], census: Census) -> list[Holding]:
@@ -42,6 +45,7 @@ def _holding(store: str | None, files: list[FileRecord], census: Census) -> Hold
         files_on_disk=len(files) - len(on_tape),
         bytes_on_disk=size - sum(file.size for file in on_tape),
         bytes_cached=sum(file.size for file in files if store is None or census.is_cached(file)),
+        bytes_on_peers=sum(f.size for f in files if f.store and census.is_on_a_peer(f) and not census.is_cached(f)),
         tapes=len({file.volume for file in on_tape if file.volume}),
         files_on_unknown_tapes=sum(file.volume is None for file in on_tape),
     )
@@ -63,7 +67,10 @@ def forecast(books: Books, policy: Policy, quote: Quote, allowance: Callable[[st
     rivals, batch = list(loads(books, policy)), quote.prospect.batch
     caveats, readings, deliveries = [], {}, []
     for place in quote.places:
-        if place.store and (size := place.bytes - place.bytes_cached):
+        if place.store and place.bytes_on_peers:
+            seconds = place.bytes_on_peers / (allowance(place.store, quote.owner).peer_rate or PEER_RATE)
+            deliveries.append(Span(seconds / place.files, seconds))
+        if place.store and (size := place.bytes - place.bytes_cached - place.bytes_on_peers):
             store = policy.cache.stores[place.store]
             if store.name not in books.station.speeds:
                 caveats.append(f"the store {store.name} has yet to be timed, so a tape drive's speed is assumed")

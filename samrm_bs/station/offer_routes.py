@@ -106,5 +106,9 @@ class OfferRoutes:
         return estimate.forecast(self._books, self._station.policy, quote, self._allowance)
 
     def _allowance(self, store: str, owner: Owner) -> estimate.Allowance:
-        permits, asked = self._station.permits, (store, owner.mode, owner.group)
-        return estimate.Allowance(permits.expected_rate(*asked), permits.expected_drives(*asked))
+        permits, route = self._station.permits, tuple(self._books.config.stores[store].uses)
+        routes = (tuple(peer.uses) for peer in self._books.config.peers.values() if store in peer.stores)
+        peer_rate = min(filter(None, (permits.expected("rate", way, owner) for way in routes)), default=None)
+        return estimate.Allowance(
+            permits.expected("rate", route, owner), permits.expected("drives", route, owner), peer_rate
+        )

@@ -82,17 +82,11 @@ class Permits:
             self._books.events += events
             self._settle()
 
-    def expected_rate(self, store: str, mode: str, group: str) -> float | None:
-        """Return the bytes a second that the tightest link of a store would give new work."""
-        return self._expected("rate", store, Owner(mode, group))
-
-    def expected_drives(self, store: str, mode: str, group: str) -> float | None:
-        return self._expected("drives", store, Owner(mode, group))
-
-    def _expected(self, kind: str, store: str, owner: Owner) -> float | None:
+    def expected(self, kind: str, route: b.Route, owner: Owner) -> float | None:
+        """Return the bytes a second, or the drives, that the tightest resource of a route would give new work."""
         if self.uplink is None:
             return None
-        limits = (self.uplink.wallet.limits.get(name) for name in self._routes.get(store, ()))
+        limits = (self.uplink.wallet.limits.get(name) for name in route)
         claimant, is_down = claimant_of(owner, self._policy.rules), bool(self.uplink.trouble)
         parts = (x.reduced if is_down else x.amount * _part(claimant, x) for x in limits if x and x.kind == kind)
         return min(parts, default=None)
