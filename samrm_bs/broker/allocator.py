@@ -55,6 +55,9 @@ class Allocator:
             self._permits.pop(name, None)
             self._tapes_due = self._news_due = -math.inf
 
+    def card_of(self, station: str) -> b.Card:
+        return (self._news.directory or {}).get(station) or {}
+
     @property
     def is_idle(self) -> bool:
         return not any(child.up_to or child.tapes for child in self.children.values())
@@ -175,14 +178,13 @@ class Allocator:
     def _gather_news(self) -> None:
         count = max(self.expected_children, len(self.children))
         above = self._parent.federation if self._parent else b.Federation({}, [], is_complete=True)
-        known = above.limits | with_rivals(self.limits, self.children.values(), self._charging)
+        higher = {name: replace(limit, height=limit.height + 1) for name, limit in above.limits.items()}
+        known = higher | with_rivals(self.limits, self.children.values(), self._charging)
         limits = {name: reduced(limit, count) for name, limit in known.items()}
         self._news.federation = b.Federation(limits, self.lineage + above.lineage, above.is_complete)
         own = {name: card for child in reversed(self.children.values()) for name, card in child.cards.items()}
         if (directory := (self._parent.directory if self._parent else {}) | own) != self._news.directory:
-            self._news.directory = {
-                **directory
-            }  # the same object, if it has not changed, saves each child a comparison
+            self._news.directory = {**directory}  # otherwise the same object saves each child a comparison
         if self._parent:
             self._parent.cards = own
 

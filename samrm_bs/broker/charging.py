@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from samrm_bs.broker.messages import Claimant
+from samrm_bs.broker.messages import LEAVING, Claimant
 from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.rules import GroupRule, ModeRule, Rules
 
@@ -11,6 +11,7 @@ class Charging:
     def __init__(self, groups: Mapping[str, GroupRule], modes: Mapping[str, ModeRule]) -> None:
         self._groups, self._modes = dict(groups), dict(modes)
         self._learns_groups, self._learns_modes = not groups, not modes
+        self._modes[LEAVING.mode] = ModeRule(LEAVING.priority)
         self.rules = Rules(0, {}, self._groups, self._modes)
 
     def owner(self, claimant: Claimant, child: str) -> Owner:

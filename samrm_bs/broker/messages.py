@@ -27,6 +27,10 @@ class Claimant(Struct, frozen=True, order=True, array_like=True):
     share: Weight = 1.0
 
 
+# What is left on a drive that has been taken back goes first, or the drive would wait for the link.
+LEAVING = Claimant("(leaving a drive)", priority=2**62)
+
+
 class Flow(Struct, frozen=True, array_like=True):
     route: Route
     claimant: Claimant
@@ -52,6 +56,7 @@ class Limit(Struct, frozen=True):
     amount: Amount  # bytes a second, drives, or mounts a second
     reduced: Amount  # for a child that has lost its broker
     rivals: tuple[tuple[Claimant, int], ...] = ()  # with the number of children that want it for each now
+    height: int = 0  # how many brokers above the child's own it is kept
 
 
 class Hello(Struct):

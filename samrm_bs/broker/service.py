@@ -148,6 +148,8 @@ class Broker:
             raise Refused(f"it speaks version {hello.version} of the protocol, and the broker {b.VERSION}")
         if self._outboxes.get(hello.name, (hello.id,))[0] != hello.id:
             raise Refused("another of that name has joined")
+        if self._allocator.card_of(hello.name).get("id", hello.id) != hello.id and not hello.is_broker:
+            raise Refused("another of that name has joined, at this broker or another of the hierarchy")
 
     async def stop(self, request: web.Request) -> web.Response:
         if not _is_our_user(request):

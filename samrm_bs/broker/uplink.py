@@ -170,6 +170,8 @@ class Uplink:
                     raise Refused(f"{where} uses {name!r}, which no broker has{suggestion(name, limits)}")
             if [limits[name].kind for name in b.library_of(route, limits)].count("drives") > 1:
                 raise Refused(f"{where} uses the drives of two libraries")
+            if len({limits[name].height for name in b.library_of(route, limits)}) > 1:
+                raise Refused(f"{where} uses drives and a robot of different brokers; one must keep both")
 
     def _remember(self, federation: b.Federation) -> None:
         """The reduced rates must outlast a restart. The lineage must not, or a mended cycle would still show."""

@@ -8,6 +8,7 @@ from samrm_bs.errors import shown
 from samrm_bs.peers.messages import Version
 from samrm_bs.peers.sharing import Peers
 from samrm_bs.policy import messages as m
+from samrm_bs.policy.cache import Cache
 from samrm_bs.station.books import Books
 from samrm_bs.station.census import Census
 from samrm_bs.station.copies import facts_of
@@ -66,5 +67,13 @@ class Borrowing:
         for store in filter(self._stager.is_held_up, self._peers.shared):
             moves = [best for best in map(self._peers.homes.best, self._stager.fetching(store)) if best.store != store]
             for facts in moves:
-                self._stager.withdraw(facts.key)
+                self._stager.withdraw(store, facts.key)
             self._books.events += [m.FilesMoved(moves)] * bool(moves)
+
+    def drop_unwanted(self, cache: Cache) -> None:
+        """Unlike a tape's, a peer's copies can be called off, and they cost a link."""
+        for source in self._peers.remotes:
+            for key in self._stager.fetching(source):
+                if not cache.files[key].claims:
+                    self._stager.withdraw(source, key)
+                    self._books.tell(m.FileFailed(key))

@@ -27,11 +27,12 @@ class Homes:
             for name, store in books.config.stores.items()
         }
 
-    def is_on_a_peer(self, file: FileRecord) -> bool:
+    def peer_cost(self, file: FileRecord) -> float | None:
+        """Return that of the cheapest peer that holds the file."""
         if not (ranked := self._ranked.get(file.store)):
-            return False
+            return None
         tag = Version.of(file).tag()
-        return any(tag in remote.holds for _, remote in ranked)
+        return next((remote.settings.cost for _, remote in ranked if tag in remote.holds), None)
 
     def enter(self, facts: FileFacts) -> None:
         """Direct a file that the policy is about to hear of."""

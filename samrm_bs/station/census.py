@@ -18,10 +18,10 @@ log = logging.getLogger(__name__)
 
 class Census:
     def __init__(
-        self, stores: Mapping[str, Store], copies: Copies, cache: Cache, is_on_a_peer: Callable[[FileRecord], bool]
+        self, stores: Mapping[str, Store], copies: Copies, cache: Cache, peer_cost: Callable[[FileRecord], float | None]
     ) -> None:
         self.troubles: dict[str, str] = {}  # by store: why it could not be asked
-        self.is_on_a_peer = is_on_a_peer
+        self.peer_cost = peer_cost
         self._stores = stores
         self._copies = copies
         self._cache = cache
@@ -62,8 +62,13 @@ class Census:
         """Whether its store has said so."""
         return self._online.get(file.source) is False
 
+    def comes_from_a_peer(self, file: FileRecord) -> bool:
+        if file.store is None or (cost := self.peer_cost(file)) is None or self.is_cached(file):
+            return False
+        return not self.is_online(file) or cost < self._stores[file.store].settings.cost
+
     def needs_no_tape(self, file: FileRecord) -> bool:
-        if file.store is None or self.is_online(file) or self.is_on_a_peer(file):
+        if file.store is None or self.is_online(file) or self.peer_cost(file) is not None:
             return True
         has_lapsed = self.is_offline(file) and not self._copies.is_copied(file)
         return self.is_cached(file) and not has_lapsed

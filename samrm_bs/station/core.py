@@ -71,7 +71,7 @@ class Station:
         self.settle()
 
     def new_census(self) -> Census:
-        return Census(self.stores, self.books.copies, self.policy.cache, self.peers.homes.is_on_a_peer)
+        return Census(self.stores, self.books.copies, self.policy.cache, self.peers.homes.peer_cost)
 
     async def drop_purged(self, files: list[FileRecord]) -> None:
         await self._lookout.drop_purged(files)
@@ -159,7 +159,7 @@ class Station:
             file, mode = self.books.copies.known[key], project.owner.mode
             file.brought_for = self.books.records[project.id].uid
             priority = store.priority(mode, charging.level(self.config, mode))
-            spend = self.permits.pace(tuple(store.settings.uses), project.owner)
+            spend = self.permits.pace(tuple(store.settings.uses), project.owner, self.policy.cache.files[key].volume)
             meter = Meter(spend, file.size) if spend else None
             if action.store in self.peers.remotes:
                 requests[key] = PeerRequest(file.source, None, None, 0, meter=meter, file=file, owner=project.owner)
@@ -194,6 +194,9 @@ class Station:
             await asyncio.sleep(min(1.0, self.config.station.lease / 4))
             self.replicas.review()
             self._borrowing.leave_stores_that_are_down()
+            self.settle()
+            self._borrowing.drop_unwanted(self.policy.cache)
+            self.settle()
             self._review_pins()
             leases.expire(self.books)
             self.settle()

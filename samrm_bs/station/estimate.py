@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from samrm_bs.peers.sharing import source_name
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
 from samrm_bs.policy.model import FileState, Store
@@ -26,6 +27,7 @@ class Allowance(NamedTuple):
     rate: float | None = None  # bytes a second
     drives: float | None = None
     peer_rate: float | None = None  # of the slowest link to a peer that shares the store
+    mounts: float | None = None  # a second
 
 
 def holdings(files: list[FileRecord], census: Census) -> list[Holding]:
@@ -45,7 +47,7 @@ def _holding(store: str | None, files: list[FileRecord], census: Census) -> Hold
         files_on_disk=len(files) - len(on_tape),
         bytes_on_disk=size - sum(file.size for file in on_tape),
         bytes_cached=sum(file.size for file in files if store is None or census.is_cached(file)),
-        bytes_on_peers=sum(f.size for f in files if f.store and census.is_on_a_peer(f) and not census.is_cached(f)),
+        bytes_on_peers=sum(f.size for f in files if census.comes_from_a_peer(f)),
         tapes=len({file.volume for file in on_tape if file.volume}),
         files_on_unknown_tapes=sum(file.volume is None for file in on_tape),
     )
@@ -68,16 +70,18 @@ def forecast(books: Books, policy: Policy, quote: Quote, allowance: Callable[[st
     caveats, readings, deliveries = [], {}, []
     for place in quote.places:
         if place.store and place.bytes_on_peers:
-            seconds = place.bytes_on_peers / (allowance(place.store, quote.owner).peer_rate or PEER_RATE)
-            deliveries.append(Span(seconds / place.files, seconds))
+            rate = allowance(place.store, quote.owner).peer_rate or PEER_RATE
+            readings[source_name(f"of {place.store}")] = Reading(place.bytes_on_peers / rate, 1, place.bytes_on_peers)
+            deliveries.append(_from_peers(policy.rules, quote.owner, place, rate, rivals))
         if place.store and (size := place.bytes - place.bytes_cached - place.bytes_on_peers):
             store = policy.cache.stores[place.store]
             if store.name not in books.station.speeds:
                 caveats.append(f"the store {store.name} has yet to be timed, so a tape drive's speed is assumed")
             own = readings[store.name] = reading(books, store, place.tapes, size, place.files_on_disk < place.files)
-            deliveries.append(
-                _delivery(books, policy.rules, store, quote, own, rivals, allowance(store.name, quote.owner))
-            )
+            allowed = allowance(store.name, quote.owner)
+            deliveries.append(_delivery(books, policy.rules, store, quote, own, rivals, allowed))
+            if allowed.mounts and place.tapes > 1:
+                deliveries.append(Span(deliveries[-1].start, (place.tapes - 1) / allowed.mounts))
     first, last = min((d.start for d in deliveries), default=0.0), max((d.end for d in deliveries), default=0.0)
     first = 0.0 if quote.ready else last if quote.units == 1 else first
 
@@ -135,6 +139,19 @@ def _slot_work(load: Load, slots: experience.Slots) -> Work:
     seconds = max((some.seconds / some.drives for some in load.readings.values()), default=0.0)
     jobs = max(load.running, slots.worthwhile(load.slot_seconds, load.jobs))
     return Work(load.owner, load.slot_seconds, min(jobs, load.slot_seconds / seconds) if seconds else jobs)
+
+
+def _from_peers(rules: Rules, owner: Owner, place: Holding, rate: float, rivals: list[Load]) -> Span:
+    """The rate is that of a mode and group, so only projects of the same compete for it."""
+    queued = [
+        Work(rival.owner, some.size, rate)
+        for rival in rivals
+        if (rival.owner.mode, rival.owner.group) == (owner.mode, owner.group)
+        for source, some in rival.readings.items()
+        if source.startswith(source_name(""))
+    ]
+    start, end = span(rules, "link", rate, Work(owner, place.bytes_on_peers, rate), queued)
+    return Span(min(end, start + place.bytes_on_peers / place.files / rate), end)
 
 
 def _delivery(

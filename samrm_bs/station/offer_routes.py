@@ -50,7 +50,9 @@ class OfferRoutes:
             is_unreadable = requirement == "files" and isinstance(error, Forbidden)
             return reply(Refusal("permission" if is_unreadable else requirement, str(error)))
         assert quote and quote.expectation
-        down = [name for name in quote.expectation.readings if self._station.stores[name].outage.cause]
+        down = [
+            n for n, store in self._station.stores.items() if n in quote.expectation.readings and store.outage.cause
+        ]
         trouble = f"its store {down[0]} is down" if down else ""
         return reply(Offer(self._books.quotes.add(uid, quote), found, quote.pace, trouble))
 
@@ -110,5 +112,8 @@ class OfferRoutes:
         routes = (tuple(peer.uses) for peer in self._books.config.peers.values() if store in peer.stores)
         peer_rate = min(filter(None, (permits.expected("rate", way, owner) for way in routes)), default=None)
         return estimate.Allowance(
-            permits.expected("rate", route, owner), permits.expected("drives", route, owner), peer_rate
+            permits.expected("rate", route, owner),
+            permits.expected("drives", route, owner),
+            peer_rate,
+            permits.expected("mounts", route, owner),
         )

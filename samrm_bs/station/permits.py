@@ -12,6 +12,7 @@ from samrm_bs.broker.uplink import UNKNOWN_RATE, Uplink, Way
 from samrm_bs.broker.wallet import Bill
 from samrm_bs.policy.engine import Policy
 from samrm_bs.policy.messages import Owner
+from samrm_bs.policy.model import Volume
 from samrm_bs.policy.shares import Shares
 from samrm_bs.station.books import Books
 from samrm_bs.stores.meter import Spend
@@ -31,6 +32,7 @@ class Permits:
         self._policy = policy
         self._settle = settle
         self._routes = {name: tuple(store.uses) for name, store in books.config.stores.items() if store.uses}
+        self._paying: dict[asyncio.Event, Volume] = {}
         self._wants_due = 0.0
         self._has_changed = True
         settings = books.config.station
@@ -39,6 +41,7 @@ class Permits:
             way = Way(settings.broker, settings.ticket, name, books.station.id, settings.state_dir)
             uses = {f"[stores.{store}]": route for store, route in self._routes.items()}
             self.uplink = Uplink(way, uses, self._ask, self._granted)
+            self.uplink.wallet.cards = {self.uplink.name: {"id": books.station.id}}
             self._steering = Steering(policy, self.uplink.wallet, self.uplink.name, self._routes)
             books.events += self._steering.events()
 
@@ -48,25 +51,29 @@ class Permits:
             if not self.uplink.wallet.tapes:
                 self.uplink.wake()
 
-    def pace(self, route: b.Route, owner: Owner) -> Spend | None:
+    def pace(self, route: b.Route, owner: Owner, volume: Volume) -> Spend | None:
         """Return what a transfer must await before it moves so many bytes."""
         limits = self.uplink.wallet.limits if self.uplink else {}
         if not (self.uplink and (links := b.links_of(route, limits))):
             return None
         flow = b.Flow(links, claimant_of(owner, self._policy.rules))
         rate = min(limits[name].amount if name in limits else UNKNOWN_RATE for name in links)
-        return Spend(flow, rate, partial(self._spend, self.uplink, links, flow.claimant))
+        return Spend(flow, rate, partial(self._spend, self.uplink, links, flow.claimant, volume))
 
-    async def _spend(self, uplink: Uplink, route: b.Route, claimant: b.Claimant, amount: int) -> None:
-        flow = b.Flow(b.links_of(route, uplink.wallet.limits), claimant)
-        purse, paid = uplink.wallet.purse(flow), asyncio.Event()
-        purse.charge(bill := Bill(amount, paid.set))
-        if len(purse.bills) == 1:
-            uplink.wake()
-        try:
-            await paid.wait()
-        finally:
-            bill.on_paid = None
+    async def _spend(self, uplink: Uplink, route: b.Route, claimant: b.Claimant, volume: Volume, amount: float) -> None:
+        while amount >= 1:
+            is_leaving = not volume.is_permitted and volume.name is not None
+            flow = b.Flow(b.links_of(route, uplink.wallet.limits), b.LEAVING if is_leaving else claimant)
+            purse, woken = uplink.wallet.purse(flow), asyncio.Event()
+            purse.charge(bill := Bill(amount, woken.set))
+            if len(purse.bills) == 1:
+                uplink.wake()
+            self._paying[woken] = volume
+            try:
+                await woken.wait()
+            finally:
+                del self._paying[woken]
+                bill.on_paid, amount = None, bill.owed
 
     def _ask(self) -> None:
         began = time.monotonic()
@@ -81,14 +88,22 @@ class Permits:
             self._wants_due = 0.0  # the next report confirms this grant, so it must be fresh
             self._books.events += events
             self._settle()
+            for woken, volume in self._paying.items():
+                if not volume.is_permitted:
+                    woken.set()
 
     def expected(self, kind: str, route: b.Route, owner: Owner) -> float | None:
         """Return the bytes a second, or the drives, that the tightest resource of a route would give new work."""
         if self.uplink is None:
             return None
-        limits = (self.uplink.wallet.limits.get(name) for name in route)
-        claimant, is_down = claimant_of(owner, self._policy.rules), bool(self.uplink.trouble)
-        parts = (x.reduced if is_down else x.amount * _part(claimant, x) for x in limits if x and x.kind == kind)
+        wallet, claimant = self.uplink.wallet, claimant_of(owner, self._policy.rules)
+        own = [flow.route for flow, purse in wallet.purses.items() if flow.claimant == claimant and purse.wanted >= 1]
+        own += [asked.route for asked in wallet.tapes if any(want.claimant == claimant for want in asked.wants)]
+        limits = ((name, limit) for name, limit in wallet.limits.items() if name in route and limit.kind == kind)
+        parts = (
+            limit.reduced if self.uplink.trouble else limit.amount * _part(claimant, limit, any(name in r for r in own))
+            for name, limit in limits
+        )
         return min(parts, default=None)
 
     def notes(self, stores: set[str | None]) -> list[str]:
@@ -98,13 +113,17 @@ class Permits:
             return [f"Files come at a reduced rate, without the broker: {self.uplink.trouble}."]
         waiting = {name for flow, purse in self.uplink.wallet.purses.items() if purse.bills for name in flow.route}
         full = sorted(waiting.intersection(name for route in routes for name in route))
-        return [f"Transfers get their share of {', '.join(full)} from the broker, and wait for more."] * bool(full)
+        lines = [f"Transfers get their share of {', '.join(full)} from the broker, and wait for more."] * bool(full)
+        used = (store for name, store in self._policy.cache.stores.items() if name in stores)
+        blind = [store.name for store in used if store.permitted is not None and None in store.volumes]
+        return lines + [f"The broker cannot count the drives or mounts of {name}'s unknown tapes." for name in blind]
 
 
-def _part(claimant: b.Claimant, limit: b.Limit) -> float:
+def _part(claimant: b.Claimant, limit: b.Limit, is_drawing: bool) -> float:
+    """A station that `is_drawing` for this claimant already is not its own rival."""
     charging = Charging({}, {})
     shares = Shares(charging.rules, "links")
-    rivals = [rival for rival, count in limit.rivals for _ in range(count)]
+    rivals = [rival for rival, count in limit.rivals for _ in range(count - (is_drawing and rival == claimant))]
     accounts = [shares.account(charging.owner(one, str(n))) for n, one in enumerate((*rivals, claimant))]
     for account in accounts:
         account.demand = 1.0

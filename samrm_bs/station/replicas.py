@@ -58,6 +58,7 @@ class Replicas:
 
     def _rank(self, config: Config, census: Census, file: FileRecord) -> tuple[bool, bool, float]:
         cost = config.stores[file.store or ""].cost + RECALL_COST * (not census.needs_no_tape(file))
+        cost = (census.peer_cost(file) or 0.0) if census.comes_from_a_peer(file) else cost
         return not census.is_cached(file), self._is_avoided(file.store) or file.store in census.troubles, cost
 
     def _is_avoided(self, store: str | None) -> bool:
@@ -115,7 +116,7 @@ class Replicas:
             self._settle()
             for key in self._stager.fetching(store):
                 if not self._policy.cache.files[key].claims:  # or it would keep its space until the store is back
-                    self._stager.withdraw(key)
+                    self._stager.withdraw(store, key)
                     self._books.tell(m.FileFailed(key))
             self._settle()
 

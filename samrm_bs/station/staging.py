@@ -86,10 +86,10 @@ class Stager:
     def is_held_up(self, store: str) -> bool:
         return self.was_last_down(store) and bool(self._fetches[store])
 
-    def withdraw(self, key: str) -> None:
+    def withdraw(self, store: str, key: str) -> None:
         """Give up a fetch. `ended` is not told."""
         file = self._copies.known[key]
-        task = self._fetches[file.store or ""].pop(key)
+        task = self._fetches[store].pop(key)
         task.cancel()
         self.evict(file, after=task)
 

@@ -15,6 +15,9 @@ from tests.cluster.base import until
 BIN = Path(sys.executable).parent
 TAPE_COMMAND = Path(__file__).with_name("tape_command.sh")
 FILE_BYTES = 1000
+# The station sees another user, who can still load an installation that lies in root's home.
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 # Appends the name of the file, given as $1, to the lab's record of work, after checking its content.
 PROCESS = '[ "$(head -n 1 "$1")" = "${1##*/}" ] && echo "${1##*/}" >> "$HOME/processed"'
 
@@ -84,7 +87,8 @@ class Lab:
         self.station.kill()
         self.station.wait()
 
-    def spawn(self, *command, **options):
+    def spawn(self, *command, as_nobody=False, **options):
+        command = [*(AS_NOBODY if as_nobody else ()), *command]
         options = {"cwd": self.folder, "env": self.env, "stdin": subprocess.DEVNULL, "text": True} | options
         return subprocess.Popen([*self.prefix, *map(str, command)], **options)
 

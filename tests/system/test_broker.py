@@ -207,3 +207,33 @@ def test_a_cycle_of_brokers_is_refused(lab, parents):
 def test_a_bad_file_is_refused(lab, text, cause):
     (lab / "site.toml").write_text(text)
     assert cause in broker(lab, "run", code=1).stderr
+
+
+def test_a_robot_and_its_drives_at_two_brokers_and_one_name_at_two_sites_are_refused(lab):
+    write_broker(lab, "top", resources="[resources.robot]\nmounts_per_hour = 6")
+    for name in ("site", "other"):
+        write_broker(lab, name, 'parent = "top"')
+    for name in ("top", "site", "other"):
+        start_broker(lab, name)
+    lab.configure(store=STORE.replace("lan", "robot"), station='broker = "site"')
+    assert "different brokers" in lab.run("samrm", "station", "run", code=1).stderr
+    lab.configure(store=STORE, station='broker = "site"\nname = "north"').start()
+    with new_lab() as twin:
+        twin.configure(store=STORE, station=f'broker = "{lab / "other"}"\nname = "north"')
+        until(lambda: "of that name" in twin.run("timeout", 3, "samrm", "station", "run", code=None).stderr)
+
+
+def test_a_drive_that_is_taken_back_does_not_wait_for_the_link(lab):
+    """Urgent copies fill the link for minutes, so the bulk read on the only drive would get no byte."""
+    write_broker(lab, resources='[resources.lan]\nrate = "200kB/s"\n[resources.drives]\ndrives = 1')
+    start_broker(lab)
+    lab.files(2, volumes=2)[0].write_bytes(bytes(100_000))
+    for path in lab.files(2, "disk"):
+        path.write_bytes(bytes(50_000_000))
+    extra = '[stores.disk]\nkind = "copy"\nroot = "disk"\nuses = ["lan"]\n[modes.urgent]\npriority = 1'
+    lab.configure(cached_files=400_000, store=STORE, station='broker = "site"', extra=extra).start()
+    flood = lab.samrm("prestage", "disk", "--mode", "urgent")["project"]
+    lab.samrm("prestage", "tape/V0")
+    until(lambda: used(lab)["resources"]["drives"]["volumes"] == ["V0"])
+    lab.samrm("prestage", "tape/V1", "--mode", "urgent", "--wait")
+    assert lab.status(flood)["files"]["done"] == 0

@@ -98,7 +98,7 @@ def test_users_see_evict_and_pin_only_their_part(lab):
     lab.samrm("prestage", "files.csv", "--first", 1, "--for", 0, "--wait")
 
     def nobody(*words, code=0):
-        return lab.run("samrm", *words, user="nobody", code=code)
+        return lab.run("samrm", *words, as_nobody=True, code=code)
 
     assert "f0000" not in nobody("cache", "list").stdout
     assert "no file of yours" in nobody("cache", "evict", "tape", code=1).stderr

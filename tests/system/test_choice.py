@@ -81,7 +81,7 @@ def test_the_sites_rules_and_the_users_rights(site, lab):
     assert lab.submit("--mode", "daq", "--wait", *EACH)["station"] == "fast"
     (lab / "home").mkdir()
     (lab / "home").chmod(0o777)
-    nobody = {"user": "nobody", "env": lab.env | {"SAMRM_HOME": str(lab / "home")}}
+    nobody = {"as_nobody": True, "env": lab.env | {"SAMRM_HOME": str(lab / "home")}}
     assert removed(ranking(lab, **nobody)) == {"any": None, "fast": "group"}
     assert removed(ranking(lab, "--mode", "daq", "--group", "cms", code=1, **nobody)) == {
         "any": "group",

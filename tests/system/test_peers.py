@@ -71,7 +71,7 @@ def test_a_peers_copies_take_the_place_of_tape_unless_they_are_stale_or_bad(pair
     assert (counters(south)["files fetched"], counters(south)["misses"]) == (26, 2)
     assert used(north)["resources"]["wan"]["total"] >= 26 * FILE_BYTES
     paths[-1].chmod(0o600)
-    assert "you may not read" in south.run("samrm", "cache", "pin", paths[-1], user="nobody", code=1).stderr
+    assert "you may not read" in south.run("samrm", "cache", "pin", paths[-1], as_nobody=True, code=1).stderr
 
 
 def test_a_project_that_waits_for_tape_turns_to_a_peer_that_gets_its_files_later(pair):
@@ -220,3 +220,18 @@ def test_a_bad_section_is_refused(text, cause, tmp_path):
     (tmp_path / "station.toml").write_text(start + text)
     with pytest.raises(SamError, match=re.escape(cause)):
         load_config(str(tmp_path / "station.toml"))
+
+
+@pytest.mark.parametrize("pair", ["1kB/s"], indirect=True)
+def test_a_peers_files_are_forecast_at_the_links_rate_and_called_off_with_their_project(pair):
+    north, south = pair.north, pair.south
+    north.files(20)
+    pair.start().warm(20)
+    (south / "user.toml").write_text('[stations.south]\nconfig = "station.toml"')
+    listing = south.env | {"SAMRM_CONFIG": str(south / "user.toml")}
+    assert south.submit("--dry-run", *EACH, env=listing)["estimate"]["reading_s"] == 20
+    project = south.samrm("prestage", "files.csv")["project"]
+    until(lambda: counters(south).get("files fetched"))
+    south.samrm("cancel", project)
+    until(lambda: not south.samrm("status")["cache"]["pinned"])
+    assert counters(south)["files fetched"] < 15

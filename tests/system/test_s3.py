@@ -87,7 +87,7 @@ def test_a_copy_is_one_version_whole_while_the_object_is_rewritten(lab):
 def test_a_damaged_copy_and_each_fault_of_the_section_are_named(lab, monkeypatch):
     server, _, (url,) = serve(lab, Minio, 1)
 
-    async def damaging(response, dest):
+    async def damaging(response, dest, meter):
         with open(dest, "wb") as file:
             file.write((await response.read())[::-1])
 

@@ -50,7 +50,7 @@ def test_every_unit_ends_once_on_any_site(seed):
             site.pause(project, arrival + rng.uniform(0, 300), rng.uniform(1, 2000))
         expected |= {(project, index) for index in range(len(units))}
     for project in range(10, 10 + rng.choice([0, 0, 2])):
-        site.pin(project, rng.sample(files, rng.randint(1, 30)), rng.uniform(0, 500), rng.uniform(1, 5000))
+        site.pin(project, rng.sample(files, rng.randint(1, 30)), rng.uniform(0, 500), rng.uniform(1, 2000))
     copied = sorted(key for key, file in site.facts.items() if file.store == "tape")
     for _ in range(rng.choice([0, 1, 20])):
         site.peer_holds(rng.sample(copied, rng.randint(0, len(copied))), rng.uniform(0, 1000))
