@@ -194,7 +194,7 @@ def test_a_full_disk_is_waited_out(lab, keys):
         os.truncate(path, 500_000)
         (lab / "cache/ballast").write_bytes(bytes(800_000))
         project = each(lab.configure(1000, f'kind = "copy"\n{keys}').start(), "--jobs", 1)
-        until(lambda: "No space left on device" in lab.why(project))
+        until(lambda: "disk is full" in lab.why(project))
         (lab / "cache/ballast").unlink()
         finishes(lab, project, [path])
     finally:
