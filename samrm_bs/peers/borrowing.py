@@ -73,7 +73,4 @@ class Borrowing:
     def drop_unwanted(self, cache: Cache) -> None:
         """Unlike a tape's, a peer's copies can be called off, and they cost a link."""
         for source in self._peers.remotes:
-            for key in self._stager.fetching(source):
-                if not cache.files[key].claims:
-                    self._stager.withdraw(source, key)
-                    self._books.tell(m.FileFailed(key))
+            self._books.events += self._stager.withdraw_unclaimed(source, cache)

@@ -10,7 +10,6 @@ from samrm_bs.station import intake, views
 from samrm_bs.station.access import Access, User
 from samrm_bs.station.core import Station
 from samrm_bs.station.edge import body, reply
-from samrm_bs.station.offer_routes import OfferRoutes
 from samrm_bs.station.records import FileRecord
 
 
@@ -22,7 +21,6 @@ class CacheRoutes:
 
     def table(self) -> list[web.RouteDef]:
         return [
-            *OfferRoutes(self._station, self._access).table(),
             web.post("/v1/pins", self.pin),
             web.post("/v1/cache/list", self.list_copies),
             web.post("/v1/cache/evict", self.evict),

@@ -2,7 +2,6 @@
 
 import re
 import time
-from itertools import islice
 
 from samrm_bs.policy import messages as m
 from samrm_bs.protocol import Registration, Revision
@@ -142,12 +141,13 @@ def revise(
 def pause_if_too_large(books: Books, project: Project) -> None:
     """The cache may have been made smaller since the project began."""
     config, shared = books.config, needs(books.config, project.record.shared)
+    at_once = [unit.files for unit in project.units.values()]
     if project.record.pin_s is not None:
-        shared = needs(config, (file for unit in list(project.units.values())[1:] for file in unit.files))
-    if project.record.working_set + shared.total() <= min(map(config.capacity, config.stores), default=0):
+        at_once = [[file for files in at_once for file in files]]
+    elif project.record.working_set + shared.total() <= min(map(config.capacity, config.stores), default=0):
         return
-    for unit in islice(project.units.values(), None if project.record.pin_s is None else 1):
-        for disk, need in (needs(config, unit.files) + shared).items():
+    for files in at_once:
+        for disk, need in (needs(config, files) + shared).items():
             if need > (capacity := config.capacity(disk)):
                 now = f"{disk_name(disk)} now holds {format_size(capacity)}"
                 pause(books, project, f"it needs {format_size(need)} at once, and {now}")

@@ -114,10 +114,8 @@ class Replicas:
                 if project.in_policy and project.record.has_replicas:
                     self._leave(project, store)
             self._settle()
-            for key in self._stager.fetching(store):
-                if not self._policy.cache.files[key].claims:  # or it would keep its space until the store is back
-                    self._stager.withdraw(store, key)
-                    self._books.tell(m.FileFailed(key))
+            # Or they would keep their space until the store is back.
+            self._books.events += self._stager.withdraw_unclaimed(store, self._policy.cache)
             self._settle()
 
     def _leave(self, project: Project, store: str) -> None:

@@ -20,6 +20,7 @@ from samrm_bs.station.core import Station
 from samrm_bs.station.edge import LARGEST_BODY, durable_replies
 from samrm_bs.station.ledger import Ledger
 from samrm_bs.station.network import Network, owning
+from samrm_bs.station.offer_routes import OfferRoutes
 from samrm_bs.station.sam_routes import SamRoutes
 from samrm_bs.station.user_routes import UserRoutes
 from samrm_bs.station.work_routes import WorkRoutes
@@ -49,6 +50,7 @@ async def _serve(config: Config, ledger: Ledger) -> None:
     app.add_routes([*UserRoutes(station, access, network.open_port).table(), *WorkRoutes(station, access).table()])
     app.add_routes(SamRoutes(station, access, network.open_port).table())
     app.add_routes(CacheRoutes(station, access).table())
+    app.add_routes(OfferRoutes(station, access).table())
     app.add_routes(PeerRoutes(station).table())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
     await runner.setup()

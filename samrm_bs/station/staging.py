@@ -13,6 +13,8 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from samrm_bs import checksums, urls
 from samrm_bs.errors import FULL_DISK, StationDown, cause, shown
+from samrm_bs.policy.cache import Cache
+from samrm_bs.policy.messages import FileFailed
 from samrm_bs.station.books import Books
 from samrm_bs.station.delivery import Delivery
 from samrm_bs.station.records import CopyRecord, FileRecord
@@ -92,6 +94,13 @@ class Stager:
         task = self._fetches[store].pop(key)
         task.cancel()
         self.evict(file, after=task)
+
+    def withdraw_unclaimed(self, store: str, cache: Cache) -> list[FileFailed]:
+        """Give up the fetches that no unit claims, and return what the policy must hear."""
+        unclaimed = [key for key in self._fetches[store] if not cache.files[key].claims]
+        for key in unclaimed:
+            self.withdraw(store, key)
+        return list(map(FileFailed, unclaimed))
 
     async def close(self) -> None:
         for task in self._tasks.difference(*self._evictions.values()):
